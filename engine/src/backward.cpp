@@ -34,6 +34,12 @@ const Tensor& made_exclusive(Tensor& gradient) {
   return gradient;
 }
 
+// The caller's starting gradient may be a `grad()` that the pass adds to, and must not come back as a result.
+Tensor own_copy(const Tensor& gradient) {
+  const Op op("backward");
+  return gradient.defined() ? recorded_copy(gradient, gradient.dtype()) : gradient;
+}
+
 bool can_add_into(const Tensor& total) {
   return !total.requires_grad() && total.is_contiguous() && !total.impl().storage->is_read_only();
 }
@@ -68,10 +74,8 @@ class Pass {
     }
     // What the pass records comes after all that it reads, on whichever thread that was made.
     this_thread.clock = std::max(this_thread.clock, output.impl().node->time);
-    // A copy, as the caller's may be a `grad()` that this pass adds to.
-    deliver(*output.impl().node, gradient.defined()
-                                     ? recorded_copy(gradient, gradient.dtype())
-                                     : filled(output.shape(), 1, output.dtype(), output.device()));
+    deliver(*output.impl().node,
+            gradient.defined() ? gradient : filled(output.shape(), 1, output.dtype(), output.device()));
   }
 
   // Restricts the pass to the nodes that lie between the outputs and these inputs.
@@ -353,8 +357,8 @@ std::vector<Tensor> Backward::take_handed(std::size_t results) {
 }
 
 std::vector<Tensor> gradients_at(std::span<const Ref<Node>> ends, const std::vector<Tensor>& outputs,
-                                 const std::vector<Tensor>& starts, bool create_graph) {
-  Pass pass({.create_graph = create_graph});
+                                 const std::vector<Tensor>& starts, const BackwardOptions& options) {
+  Pass pass(options);
   pass.stop_at(ends);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (starts[i].defined()) pass.start_from(outputs[i], starts[i]);
@@ -374,7 +378,7 @@ void Tensor::backward(const BackwardOptions& options) const { backward(Tensor(),
 void Tensor::backward(const Tensor& gradient, const BackwardOptions& options) const {
   const Tensor root = *this;  // keeps the graph alive, whatever hooks do
   Pass pass(options);
-  pass.start_from(root, gradient);
+  pass.start_from(root, own_copy(gradient));
   pass.run();
   pass.accumulate_into_keepers();
 }
@@ -396,7 +400,7 @@ std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<T
       check(inputs[i].requires_grad(), "expected input {} to require a gradient, but it does not", i);
     }
     for (std::size_t i = 0; i < outputs.size(); ++i) {
-      pass.start_from(outputs[i], starts.empty() ? Tensor() : starts[i]);
+      pass.start_from(outputs[i], starts.empty() ? Tensor() : own_copy(starts[i]));
     }
     pass.aim_at(outputs, inputs);
     for (std::size_t i = 0; i < inputs.size(); ++i) {

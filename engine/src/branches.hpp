@@ -13,6 +13,9 @@ struct Branch {
   bool operator==(const Branch&) const = default;
 };
 
+// No fork, but it tells the nodes of a traced step from those that it captures.
+inline constexpr Branch traced_branch{.fork = 0, .index = 1};
+
 // Where this thread's new nodes go.
 [[gnu::tls_model("initial-exec")]] extern constinit thread_local Branch current_branch;
 

@@ -16,23 +16,12 @@ namespace {
 
 using Tensors = std::vector<Tensor>;
 using Recomputed = std::function<Tensors(const Tensors&)>;
-using Nodes = std::vector<Ref<Node>>;
 
-// Where the graph behind `outputs` begins: its leaves, and the nodes that are no later than `start`.
-Nodes sources_of(const Tensors& outputs, std::uint64_t start) {
-  Nodes sources;
-  std::vector<const Node*> inner;
-  std::unordered_set<const Node*> seen;
-  auto reach = [&](const Ref<Node>& node) {
-    if (!node || !seen.insert(node.get()).second) return;
-    if (node->is_leaf() || node->time <= start) return sources.push_back(node);
-    inner.push_back(node.get());
-  };
-  for (const Tensor& output : outputs) reach(output.impl().node);
-  for (std::size_t next = 0; next < inner.size(); ++next) {
-    for (const Ref<Node>& input : inner[next]->inputs) reach(input);
-  }
-  return sources;
+Nodes sources_since(const Tensors& outputs, std::uint64_t start) {
+  Nodes ends;
+  ends.reserve(outputs.size());
+  for (const Tensor& output : outputs) ends.push_back(output.impl().node);
+  return sources_of(ends, [start](const Node& node) { return node.time > start; });
 }
 
 struct Rerun {
@@ -49,7 +38,7 @@ struct Rerun {
     check(outputs.size() == grads.size(), "expected {} outputs as in the first run, but got {}", grads.size(),
           outputs.size());
     check_same_sources(outputs, start, node);
-    Tensors gradients = gradients_at(node.inputs, outputs, grads, back.is_recorded());
+    Tensors gradients = gradients_at(node.inputs, outputs, grads, {.create_graph = back.is_recorded()});
     for (std::size_t i = 0; i < gradients.size(); ++i) back.give(i, std::move(gradients[i]));
   }
 
@@ -69,7 +58,7 @@ struct Rerun {
   static void check_same_sources(const Tensors& outputs, std::uint64_t start, const Node& node) {
     std::unordered_set<const Node*> known;
     for (const Ref<Node>& input : node.inputs) known.insert(input.get());
-    for (const Ref<Node>& source : sources_of(outputs, start)) {
+    for (const Ref<Node>& source : sources_since(outputs, start)) {
       check(source->time > start || known.contains(source.get()),
             "expected the function to use the tensors of its first run, but it used another of shape {}; "
             "pass that as an input",
@@ -84,6 +73,7 @@ Tensors checkpoint(Recomputed function, const Tensors& inputs, const Tensors& pa
   const Op op("checkpoint");
   check(static_cast<bool>(function), "expected a function, but got an empty one");
   if (!is_grad_enabled()) return function(inputs);
+  end_any_trace();  // the second run would not draw what the loop drew
 
   // A tensor from another thread may be ahead of this thread's clock.
   std::uint64_t& clock = this_thread.clock;
@@ -97,7 +87,7 @@ Tensors checkpoint(Recomputed function, const Tensors& inputs, const Tensors& pa
               std::vector<Saved>(parameters.begin(), parameters.end())};
   Tensors outputs = rerun.run();
 
-  const Nodes sources = sources_of(outputs, start);
+  const Nodes sources = sources_since(outputs, start);
   if (sources.empty()) return outputs;
   for (const Ref<Node>& source : sources) {
     if (source->keeper != nullptr)

@@ -1,5 +1,7 @@
 #include "engine/src/joint.hpp"
 
+#include <unordered_set>
+
 namespace weft::detail {
 namespace {
 
@@ -40,6 +42,22 @@ std::vector<Tensor> record_all(std::vector<Tensor> results, Inputs inputs, Joint
     results[i] = static_cast<JointNode&>(*node).result(i, results[i]);
   }
   return results;
+}
+
+Nodes sources_of(const Nodes& outputs, const std::function<bool(const Node&)>& is_inside) {
+  Nodes sources;
+  std::vector<const Node*> inner;
+  std::unordered_set<const Node*> seen;
+  auto reach = [&](const Ref<Node>& node) {
+    if (!node || !seen.insert(node.get()).second) return;
+    if (node->is_leaf() || !is_inside(*node)) return sources.push_back(node);
+    inner.push_back(node.get());
+  };
+  for (const Ref<Node>& output : outputs) reach(output);
+  for (std::size_t next = 0; next < inner.size(); ++next) {
+    for (const Ref<Node>& input : inner[next]->inputs) reach(input);
+  }
+  return sources;
 }
 
 }  // namespace weft::detail

@@ -32,6 +32,11 @@ std::vector<Tensor> record_all(std::vector<Tensor> results, Inputs inputs, Joint
 // A backward pass that goes no further than `ends`, which are distinct, and gives what arrives at each before
 // its hooks. An output whose start is undefined takes no part.
 std::vector<Tensor> gradients_at(std::span<const Ref<Node>> ends, const std::vector<Tensor>& outputs,
-                                 const std::vector<Tensor>& starts, bool create_graph);
+                                 const std::vector<Tensor>& starts, const BackwardOptions& options);
+
+using Nodes = std::vector<Ref<Node>>;
+
+// Where a part of a graph begins: the leaves that it leads to, and the first nodes outside it.
+Nodes sources_of(const Nodes& outputs, const std::function<bool(const Node&)>& is_inside);
 
 }  // namespace weft::detail

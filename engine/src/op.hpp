@@ -21,7 +21,8 @@ struct ThreadState {
   const Op* op = nullptr;                 // the innermost
   const ErrorNote* error_note = nullptr;  // the outermost
   Timings* timings = nullptr;
-  std::uint64_t clock = 0;  // orders this thread's graph nodes
+  Backend* tracer = nullptr;  // takes the CPU backend's calls, while `scan` traces a step
+  std::uint64_t clock = 0;    // orders this thread's graph nodes
 };
 
 // The default TLS model would cost a function call for each access.

@@ -42,6 +42,10 @@ Tensor tensor_over(Ref<Storage> storage, const Shape& shape, std::int64_t numel,
 
 }  // namespace
 
+void end_any_trace() {
+  if (this_thread.tracer != nullptr) this_thread.tracer->synchronize();
+}
+
 void check_writable(const Tensor& x) {
   check(!x.impl().storage->is_read_only(),
         "expected a tensor to write to, but got a view of a const buffer; clone it first");
@@ -86,6 +90,7 @@ Tensor uploaded(const void* host, const Shape& shape, DType dtype, Device device
 }
 
 Tensor borrowed(void* data, const Shape& shape, DType dtype, Device device, Permission permission) {
+  end_any_trace();  // the memory may be gone when the step returns
   const std::int64_t numel = checked_numel(shape);
   return tensor_over(Ref<Storage>::make(data, permission), shape, numel, dtype, device);
 }

@@ -48,6 +48,10 @@ inline Backend& backend_of(const Tensor& x) { return *x.impl().backend; }
 // Null for an undefined tensor, which is how kernels take "none".
 inline void* data_of(const Tensor& x) { return x.defined() ? view_of(x).data : nullptr; }
 
+// For what a trace could not repeat, such as a look at a tensor's values. It throws, if a trace is being
+// made.
+void end_any_trace();
+
 // Refuses a tensor over a const buffer.
 void check_writable(const Tensor& x);
 

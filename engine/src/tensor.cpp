@@ -88,6 +88,7 @@ void Tensor::read(void* destination, DType dtype) const {
 
 const void* Tensor::address(DType dtype) const {
   const Op op("data");
+  end_any_trace();
   check(dtype == this->dtype(), "expected the element type of {}, but got that of {}", this->dtype(), dtype);
   return impl().view.data;
 }
@@ -138,12 +139,14 @@ Tensor Tensor::detach() const {
 
 void Tensor::retain_grad() const {
   const Op op("retain_grad");
+  end_any_trace();
   Node& node = node_of(*this);
   if (!node.is_leaf()) node.keeper = &impl();
 }
 
 HookHandle Tensor::register_hook(std::function<Tensor(const Tensor&)> hook) const {
   const Op op("register_hook");
+  end_any_trace();
   Node& node = node_of(*this);
   if (!node.hooks) node.hooks = std::make_unique<Hooks>();
   HookHandle handle;

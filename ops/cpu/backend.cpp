@@ -3,8 +3,8 @@
 
 #include <weft/cpu.hpp>
 
-#include "engine/src/op.hpp"
 #include "engine/src/pool.hpp"
+#include "engine/src/storage.hpp"
 #include "ops/cpu/parallel.hpp"
 
 #include <hwy/targets.h>
@@ -50,21 +50,38 @@ const Target& target_in_use() {
 
 }  // namespace
 
-Block CpuBackend::allocate(std::size_t bytes) { return pool::allocate(bytes); }
-void CpuBackend::release(Block block) noexcept { pool::release(block); }
+Block CpuBackend::allocate(std::size_t bytes) {
+  if (this_thread.tracer != nullptr) return this_thread.tracer->allocate(bytes);
+  return pool::allocate(bytes);
+}
+void CpuBackend::release(Block block) noexcept {
+  if (this_thread.tracer != nullptr) return this_thread.tracer->release(block);
+  pool::release(block);
+}
 void CpuBackend::empty_cache() { pool::clear(); }
 
 void CpuBackend::upload(void* device, const void* host, std::size_t bytes) {
+  if (this_thread.tracer != nullptr) return this_thread.tracer->upload(device, host, bytes);
   std::copy_n(static_cast<const std::byte*>(host), bytes, static_cast<std::byte*>(device));
 }
 
-void CpuBackend::download(void* host, const void* device, std::size_t bytes) { upload(host, device, bytes); }
+void CpuBackend::download(void* host, const void* device, std::size_t bytes) {
+  end_any_trace();
+  upload(host, device, bytes);
+}
 
-void CpuBackend::run_side_by_side(std::int64_t count, const Task& task) { run_tasks(count, task); }
+void CpuBackend::run_side_by_side(std::int64_t count, const Task& task) {
+  end_any_trace();
+  run_tasks(count, task);
+}
 
-void CpuBackend::iota(std::int64_t* out, std::int64_t count) { std::iota(out, out + count, std::int64_t{0}); }
+void CpuBackend::iota(std::int64_t* out, std::int64_t count) {
+  if (this_thread.tracer != nullptr) return this_thread.tracer->iota(out, count);
+  std::iota(out, out + count, std::int64_t{0});
+}
 
 void CpuBackend::random(const Draw& draw, const View& out) {
+  if (this_thread.tracer != nullptr) return this_thread.tracer->random(draw, out);
   parallel_for(out.numel, draw.distribution == Distribution::keep ? 1 : 16, [&](Range range) {
     std::byte* first = out.as<std::byte>() + range.begin * element_size(out.dtype);
     vector_.draw(draw, out.dtype, range.begin, range.size(), first);

@@ -1,11 +1,13 @@
 #pragma once
 
 #include "engine/src/backend.hpp"
+#include "engine/src/op.hpp"
 #include "ops/cpu/vector_kernels.hpp"
 
 namespace weft::detail::cpu {
 
-// Strides, dtypes and threads are handled here, and the inner loops by the vector kernels.
+// Strides, dtypes and threads are handled here, and the inner loops by the vector kernels. While a thread
+// has a tracer, that gets its calls.
 class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(VectorKernels& vector) : vector_(vector) {}
@@ -39,7 +41,9 @@ class CpuBackend final : public Backend {
 
   void run_side_by_side(std::int64_t count, const Task& task) override;
 
-  FusedKernels* fused() override { return &vector_; }
+  FusedKernels* fused() override {
+    return this_thread.tracer != nullptr ? this_thread.tracer->fused() : &vector_;
+  }
 
  private:
   VectorKernels& vector_;

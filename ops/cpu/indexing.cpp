@@ -1,4 +1,3 @@
-#include "engine/src/op.hpp"
 #include "ops/cpu/backend.hpp"
 #include "ops/cpu/walk.hpp"
 #include "ops/kernels/formulas/single.hpp"
@@ -85,6 +84,7 @@ Indexing part_of(Indexing indexing, std::int64_t from_end, Range range) {
 }  // namespace
 
 void CpuBackend::gather(const Indexing& indexing) {
+  if (this_thread.tracer != nullptr) return this_thread.tracer->gather(indexing);
   check_indices(indexing.index, indexing.size);
   if (indexing.dense.numel == 0) return;
   const std::array arrays{&indexing.dense, &indexing.index, &indexing.first};
@@ -99,6 +99,7 @@ void CpuBackend::gather(const Indexing& indexing) {
 }
 
 void CpuBackend::scatter(const Indexing& indexing, bool add) {
+  if (this_thread.tracer != nullptr) return this_thread.tracer->scatter(indexing, add);
   check_indices(indexing.index, indexing.size);
   if (indexing.dense.numel == 0) return;
   // Tasks share out a dim that the index does not choose along, so that none writes where another does and

@@ -11,6 +11,41 @@ namespace {
 
 constexpr std::int64_t buffer_bytes = 8192;
 
+// Shorter rows with gaps between them are packed first, so that they fill vectors.
+constexpr std::int64_t long_row = 16;
+
+// A view that broadcasts to a matrix.
+Patch patch_of(const View& view) {
+  auto stride = [&](std::int64_t from_end) {
+    const std::int64_t dim = view.shape.size() - from_end;
+    return dim >= 0 && view.shape[dim] != 1 ? view.strides[dim] : 0;
+  };
+  return {view.as<std::byte>(), stride(2), stride(1), view.dtype};
+}
+
+// Whether a kernel can take the operands as they lie: as one line, or as the long rows of a matrix.
+bool as_lines(Lines& lines, DType dtype, const View& out, std::span<const View* const> inputs) {
+  bool is_one_line = out.contiguous;
+  bool has_dtype = out.dtype == dtype;
+  lines.data[0] = out.data;
+  for (std::size_t k = 0; k < inputs.size(); ++k) {
+    is_one_line = is_one_line && inputs[k]->contiguous && inputs[k]->numel == out.numel;
+    has_dtype = has_dtype && inputs[k]->dtype == dtype;
+    lines.data[1 + k] = inputs[k]->data;
+  }
+  lines.size = {1, out.numel};
+  if (is_one_line || !has_dtype) return has_dtype;
+
+  if (out.shape.size() != 2 || out.shape[1] < long_row) return false;
+  lines.size = {out.shape[0], out.shape[1]};
+  for (std::size_t k = 0; k <= inputs.size(); ++k) {
+    const Patch patch = patch_of(k == 0 ? out : *inputs[k - 1]);
+    if (patch.stride != 1) return false;
+    lines.row_strides[k] = patch.row_stride;
+  }
+  return true;
+}
+
 // Runs a kernel on patch after patch, on one thread. Operand 0 is the output.
 class PatchMapper {
  public:
@@ -18,8 +53,6 @@ class PatchMapper {
       : vector_(vector), kernel_(kernel), dtype_(dtype), operands_(operands) {}
 
   void apply(const Walk::Patches& patches, PatchSize size) {
-    // Rows with gaps between them take a call each where they are long, and are otherwise packed.
-    constexpr std::int64_t long_row = 32;
     auto has_gaps = [&](const Patch& patch) { return size.rows > 1 && patch.row_stride != size.width; };
     auto has_lines = [&](const Patch& patch) {
       return patch.dtype == dtype_ && (patch.stride == 1 || size.width == 1);
@@ -29,22 +62,15 @@ class PatchMapper {
       by_rows = by_rows || (has_lines(patches[k]) && has_gaps(patches[k]));
     }
 
-    std::array<void*, Walk::most_arrays> lines{};
-    std::array<std::int64_t, Walk::most_arrays> row_bytes{};
+    Lines lines{by_rows ? size : PatchSize{1, size.rows * size.width}};
     for (std::size_t k = 0; k < operands_; ++k) {
       const bool direct = has_lines(patches[k]) && (by_rows || !has_gaps(patches[k]));
       if (!direct && k > 0) load(k, patches[k], size);
-      lines[k] = direct ? patches[k].data : buffers_[k].data();
-      row_bytes[k] = (direct ? patches[k].row_stride : size.width) * element_size(dtype_);
+      lines.data[k] = direct ? patches[k].data : buffers_[k].data();
+      lines.row_strides[k] = direct ? patches[k].row_stride : size.width;
     }
-    const bool is_buffered = lines[0] != patches[0].data;
-
-    kernel_(lines[0], &lines[1], by_rows ? size.width : size.rows * size.width);
-    for (std::int64_t row = 1; by_rows && row < size.rows; ++row) {
-      for (std::size_t k = 0; k < operands_; ++k) lines[k] = static_cast<std::byte*>(lines[k]) + row_bytes[k];
-      kernel_(lines[0], &lines[1], size.width);
-    }
-    if (is_buffered) vector_.copy(patches[0], buffer(0, size), size);
+    kernel_(lines);
+    if (lines.data[0] != patches[0].data) vector_.copy(patches[0], buffer(0, size), size);
   }
 
  private:
@@ -81,28 +107,26 @@ void map_strided(VectorKernels& vector, LineKernel kernel, DType dtype, const Vi
 }  // namespace
 
 void CpuBackend::map(FormulaId formula, DType dtype, const View& out, std::span<const View* const> inputs) {
+  if (this_thread.tracer != nullptr) return this_thread.tracer->map(formula, dtype, out, inputs);
   auto is_boolean = [](const View* view) { return view->dtype == DType::boolean; };
   if (dtype == DType::int64 && is_boolean(&out) && std::ranges::all_of(inputs, is_boolean))
     dtype = DType::boolean;
   const LineKernel kernel = vector_.line_kernel(formula, dtype);
 
   // Most ops of a small model end here.
-  std::array<const void*, max_operands> pointers{};
-  bool is_one_line = out.numel < 2 * grain && out.contiguous && out.dtype == dtype;
-  for (std::size_t k = 0; k < inputs.size(); ++k) {
-    const View& in = *inputs[k];
-    is_one_line = is_one_line && in.contiguous && in.numel == out.numel && in.dtype == dtype;
-    pointers[k] = in.data;
-  }
-  if (is_one_line) return kernel(out.data, pointers.data(), out.numel);
+  if (Lines lines; out.numel < 2 * grain && as_lines(lines, dtype, out, inputs)) return kernel(lines);
   map_strided(vector_, kernel, dtype, out, inputs);
 }
 
 void CpuBackend::copy(const View& out, const View& in) {
+  if (this_thread.tracer != nullptr) return this_thread.tracer->copy(out, in);
   if (out.numel == 0) return;
   if (out.numel < 2 * grain && out.contiguous && in.contiguous && (in.numel == out.numel || in.numel == 1)) {
     return vector_.copy({out.as<std::byte>(), 0, 1, out.dtype},
                         {in.as<std::byte>(), 0, in.numel == 1 ? 0 : 1, in.dtype}, {1, out.numel});
+  }
+  if (out.numel < 2 * grain && out.shape.size() == 2 && out.strides[1] == 1 && patch_of(in).stride == 1) {
+    return vector_.copy(patch_of(out), patch_of(in), {out.shape[0], out.shape[1]});
   }
   const std::array arrays{&out, &in};
   Walk walk(out.shape, arrays);

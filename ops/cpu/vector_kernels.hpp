@@ -6,8 +6,20 @@
 
 namespace weft::detail::cpu {
 
-// One formula over contiguous operands of one type.
-using LineKernel = void (*)(void* out, const void* const* inputs, std::int64_t count);
+// Operands of one type that are made of contiguous lines. The first is the output.
+struct Lines {
+  PatchSize size;
+  std::array<void*, max_operands + 1> data{};
+  std::array<std::int64_t, max_operands + 1> row_strides{};
+
+  template <class T>
+  T* line(std::size_t operand, std::int64_t row) const {
+    return static_cast<T*>(data[operand]) + row * row_strides[operand];
+  }
+};
+
+// One formula over them.
+using LineKernel = void (*)(const Lines& lines);
 
 // Dtypes are floating, but for those of `line_kernel` and `copy`. All but `matmul` and the fused kernels run
 // on the calling thread alone.

@@ -24,7 +24,7 @@ struct Norm {
 
 struct NormGradients {
   const void* output;
-  void* input;  // never null
+  void* input;  // may be null on the CPU only
   void* weight;
   void* bias;
   bool adds_to_input = false;  // which already holds a gradient, as beside a residual connection

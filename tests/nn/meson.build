@@ -1,5 +1,5 @@
 suites += {'nn': [
   'beam_search', 'convolution_memory', 'crf', 'custom_optimizer', 'decoding', 'init', 'kv_cache', 'loading',
   'module', 'one_thread', 'out_of_memory', 'process', 'real_time', 'recurrent', 'safetensors', 'scan',
-  'serialization', 'signals', 'steady_memory', 'threads', 'training', 'transformer', 'weights',
-  'wrong_weights']}
+  'serialization', 'signals', 'steady_memory', 'threads', 'traced_scan', 'training',
+  'transformer', 'weights', 'wrong_weights']}

@@ -1,6 +1,7 @@
 #include <weft/weft.hpp>
 
 #include "tests/support/sequences.hpp"
+#include "tests/support/threads.hpp"
 
 #include <atomic>
 #include <thread>
@@ -14,15 +15,6 @@ using Tensors = std::vector<Tensor>;
 
 // Long enough for three loops, and for a weight's gradient to be added up in several batches.
 const Lengths lengths{9, 0, 40, 3, 17, 17, 1, 25, 0, 31, 8};
-
-class Threads {
- public:
-  explicit Threads(int count) { set_num_threads(count); }
-  ~Threads() { set_num_threads(previous_); }
-
- private:
-  int previous_ = num_threads();
-};
 
 ScanResult own_lstm(const Tensors& weights, const PackedSequence& x, const Tensors& state,
                     ScanOptions options) {
@@ -183,9 +175,12 @@ TEST_CASE("a step that throws, or gives the wrong rows, leaves a clear error and
 
   std::atomic<int> calls = 0;
   CHECK_THROWS_AS(run([&](const Tensor& tokens, const Tensors& state) {
+                    tokens.data<double>();  // so that it is not traced, and fails in the middle of a loop
                     if (++calls == 20) throw std::logic_error("mine");
                     return add_up(tokens, state);
                   }),
+                  std::logic_error);
+  CHECK_THROWS_AS(run([](const Tensor&, const Tensors&) -> ScanStep { throw std::logic_error("mine"); }),
                   std::logic_error);
   CHECK_THROWS_WITH(run([](const Tensor& t, const Tensors& s) { return ScanStep{matmul(t, ones({3})), s}; }),
                     mentions("matmul: expected"));
@@ -236,8 +231,8 @@ TEST_CASE("a parallel scan runs on several threads, and goes with checkpoints in
   auto cell = [&](const Tensors& in) { return dropout(tanh(in[0] + linear(in[1], weight)), 0.2); };
   auto run = [&](const Tensor& tokens, bool inside) {
     auto step = [&](const Tensor& rows, const Tensors& state) {
-      most_rows = std::max(most_rows.load(), rows.size(0));
       const Tensor h = inside ? checkpoint(cell, {rows, state[0]}, {weight}) : cell({rows, state[0]});
+      if (inside) most_rows = std::max(most_rows.load(), rows.size(0));
       return ScanStep{h, {h}};
     };
     const Tensor zero = zeros({x.size(), 4}, {.dtype = DType::float64});
@@ -245,10 +240,10 @@ TEST_CASE("a parallel scan runs on several threads, and goes with checkpoints in
   };
   manual_seed(5);
   const Tensor plain = run(x.data(), false);
-  CHECK(most_rows < 9);
   manual_seed(5);
   const Tensor kept = checkpoint([&](const Tensors& in) { return run(in[0], true); }, {x.data()}, {weight});
   check_same_with_gradients({kept}, {plain}, {x.data(), weight});
+  CHECK((most_rows > 0 && most_rows < 9));
   auto seeded = [&](bool inside) {
     manual_seed(5);
     return run(x.data(), inside);

@@ -1,4 +1,4 @@
-// The formulas, over one contiguous line.
+// The formulas, over contiguous lines.
 #include "ops/cpu/vector/formulas.hpp"
 #include "ops/cpu/vector/kernels.hpp"
 
@@ -24,22 +24,24 @@ WEFT_INLINE void apply_to_integers(T* out, std::int64_t count, const auto*... op
 }
 
 template <class Formula, class T, std::size_t... Input>
-WEFT_INLINE void apply(T* out, const void* const* inputs, std::int64_t count, std::index_sequence<Input...>) {
-  if constexpr (std::is_integral_v<T> && Formula::takes_integers) {
-    apply_to_integers<Formula>(out, count, static_cast<const T*>(inputs[Input])...);
-  } else if constexpr (std::is_floating_point_v<T> && Formula::takes_reals) {
-    apply_to_reals<Formula>(out, count, static_cast<const T*>(inputs[Input])...);
+WEFT_INLINE void apply(const Lines& lines, std::index_sequence<Input...>) {
+  for (std::int64_t row = 0; row < lines.size.rows; ++row) {
+    if constexpr (std::is_integral_v<T> && Formula::takes_integers) {
+      apply_to_integers<Formula>(lines.line<T>(0, row), lines.size.width, lines.line<T>(1 + Input, row)...);
+    } else if constexpr (std::is_floating_point_v<T> && Formula::takes_reals) {
+      apply_to_reals<Formula>(lines.line<T>(0, row), lines.size.width, lines.line<T>(1 + Input, row)...);
+    }
   }
 }
 
 template <class Formula, class T>
-void apply_to_line(void* out, const void* const* inputs, std::int64_t count) {
-  apply<Formula>(static_cast<T*>(out), inputs, count, std::make_index_sequence<Formula::arity>());
+void apply_to_lines(const Lines& lines) {
+  apply<Formula, T>(lines, std::make_index_sequence<Formula::arity>());
 }
 
 template <class T, class... Formulas>
 constexpr std::array<LineKernel, sizeof...(Formulas)> kernels_for(formula::List<Formulas...> /*list*/) {
-  return {apply_to_line<Formulas, T>...};
+  return {apply_to_lines<Formulas, T>...};
 }
 
 constexpr auto float_kernels = kernels_for<float>(formula::All{});

@@ -82,8 +82,6 @@ void normalize_backward(const Norm& norm, const NormGradients& gradients, Range 
   const T* input = static_cast<const T*>(norm.input) + range.begin * width;
   const T* statistics = static_cast<const T*>(norm.statistics) + 2 * range.begin;
   const T* grad_output = static_cast<const T*>(gradients.output) + range.begin * width;
-  T* grad_input = static_cast<T*>(gradients.input) + range.begin * width;
-  const bool adds = gradients.adds_to_input;
 
   auto normal_at = [&](std::int64_t row, Part<T> part) WEFT_INLINE_LAMBDA {
     return standardized(part.load(input + row * width), statistics[2 * row], statistics[2 * row + 1]);
@@ -92,6 +90,19 @@ void normalize_backward(const Norm& norm, const NormGradients& gradients, Range 
   auto grad_at = [&](std::int64_t row, Part<T> part) WEFT_INLINE_LAMBDA {
     return mul_add(part.load(grad_output + row * width), weight != nullptr ? part.load(weight) : 1, 0);
   };
+
+  for (const Part<T> part : Parts<T>{gradients.weight != nullptr || gradients.bias != nullptr ? width : 0}) {
+    Lanes<T> weight_sum = part.load(grad_weight);
+    Lanes<T> bias_sum = part.load(grad_bias);
+    for (std::int64_t row = 0; row < rows; ++row) {
+      const Lanes<T> incoming = part.load(grad_output + row * width);
+      weight_sum = mul_add(incoming, normal_at(row, part), weight_sum);
+      bias_sum = bias_sum + incoming;
+    }
+    part.store(grad_weight, weight_sum);
+    part.store(grad_bias, bias_sum);
+  }
+  if (gradients.input == nullptr) return;
 
   std::array<T, rows_at_once> shifts;
   std::array<T, rows_at_once> slopes;
@@ -105,21 +116,14 @@ void normalize_backward(const Norm& norm, const NormGradients& gradients, Range 
     shifts[row] = norm.centered ? sum_of(sum) * per_element : 0;
     slopes[row] = sum_of(product) * per_element;
   }
-  for (const Part<T> part : Parts<T>{width}) {
-    Lanes<T> weight_sum = part.load(grad_weight);
-    Lanes<T> bias_sum = part.load(grad_bias);
-    for (std::int64_t row = 0; row < rows; ++row) {
-      const Lanes<T> normal = normal_at(row, part);
-      const Lanes<T> incoming = part.load(grad_output + row * width);
-      weight_sum = mul_add(incoming, normal, weight_sum);
-      bias_sum = bias_sum + incoming;
+  const bool adds = gradients.adds_to_input;
+  for (std::int64_t row = 0; row < rows; ++row) {
+    T* out = static_cast<T*>(gradients.input) + (range.begin + row) * width;
+    for (const Part<T> part : Parts<T>{width}) {
       const Lanes<T> grad =
-          (grad_at(row, part) - shifts[row] - normal * slopes[row]) * statistics[2 * row + 1];
-      T* out = grad_input + row * width;
+          (grad_at(row, part) - shifts[row] - normal_at(row, part) * slopes[row]) * statistics[2 * row + 1];
       part.store(out, adds ? part.load(out) + grad : grad);
     }
-    part.store(grad_weight, weight_sum);
-    part.store(grad_bias, bias_sum);
   }
 }
 

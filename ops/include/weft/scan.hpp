@@ -20,7 +20,8 @@ using ScanFunction = std::function<ScanStep(const Tensor& tokens, const std::vec
 struct ScanOptions {
   /// Runs each sequence from its last token to its first. The outputs stay at their tokens' places.
   bool reverse = false;
-  /// Promises that the step treats each row alone and changes nothing, so any thread may call it on any rows.
+  /// Promises that the step treats each row alone and changes nothing. So any thread may call it on any rows,
+  /// and one call may be traced and stand for all. That is much faster.
   bool parallel = false;
 };
 

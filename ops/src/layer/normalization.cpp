@@ -77,7 +77,7 @@ Tensor normalized(const Tensor& x, const Shape& shape, const Tensor& weight, con
     for (const std::size_t i : {1, 2}) {
       if (back.needs(i)) gradients[i] = allocate_like(*x, back.shape_of(i));
     }
-    kernels->norm_backward(
+    backend_of(*x).fused()->norm_backward(
         {rows, settings.centered, settings.eps, data_of(compact(*x)), data_of(compact(*weight)), nullptr,
          data_of(statistics)},
         {data_of(compact(back.grad())), data_of(so_far != nullptr ? *so_far : gradients[0]),

@@ -36,7 +36,7 @@ Tensor softmax_along(const Tensor& x, std::int64_t dim, bool log) {
                               : y * (grad - sum(grad * y, -1, {.keepdim = true})));
     }
     Tensor gradient = allocate_like(y);
-    kernels->softmax_backward(rows, log, data_of(gradient), data_of(compact(grad)), data_of(y));
+    backend_of(y).fused()->softmax_backward(rows, log, data_of(gradient), data_of(compact(grad)), data_of(y));
     back.give(0, std::move(gradient));
   });
 }

@@ -69,6 +69,12 @@ Tensor initial_state(const LayerCall& call, const Tensor& given, std::int64_t wi
   return select(all, 0, direction);
 }
 
+ScanStep scanned(const ScanFunction& step, const PackedSequence& tokens, const Tensors& initial,
+                 bool reverse) {
+  auto [output, state] = scan(step, tokens, initial, {.reverse = reverse});
+  return {output.data(), std::move(state)};
+}
+
 }  // namespace
 
 LayerResults plain_recurrent_layer(const LayerCall& call) {
@@ -97,8 +103,11 @@ LayerResults plain_recurrent_layer(const LayerCall& call) {
     };
     const Tensor h = initial_state(call, call.h, call.h_width(), d);
     const Tensors initial = has_c ? Tensors{h, initial_state(call, call.c, call.hidden(), d)} : Tensors{h};
-    const auto [output, state] = scan(step, PackedSequence(tokens, layout), initial, {.reverse = d == 1});
-    outputs.push_back(output.data());
+    // A cell needs no loop. That lets a scan trace a step that calls one.
+    const bool is_one_step = !packed && schedule.steps == 1;
+    const auto [output, state] =
+        is_one_step ? step(tokens, initial) : scanned(step, {tokens, layout}, initial, d == 1);
+    outputs.push_back(output);
     hs.push_back(state[0]);
     if (has_c) cs.push_back(state[1]);
   }

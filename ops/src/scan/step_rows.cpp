@@ -1,11 +1,11 @@
-#include "ops/src/sequence/step_rows.hpp"
+#include "ops/src/scan/step_rows.hpp"
 
 #include <weft/views.hpp>
 
 #include "engine/src/node.hpp"
 #include "ops/src/tensor/indexing.hpp"
 
-namespace weft::detail {
+namespace weft::detail::loops {
 namespace {
 
 Tensor numbers_of(const RowList& rows) { return alias(rows.numbers, {rows.count}, {1}, rows.first); }
@@ -48,4 +48,4 @@ Tensor RowWriter::finish(const Tensor& batch, const std::vector<const RowWriter*
   });
 }
 
-}  // namespace weft::detail
+}  // namespace weft::detail::loops

@@ -1,29 +1,19 @@
-// `scan` calls the step for real and records its ops like any others. The speed comes from beneath them: the
-// products lay a weight out once and postpone its gradient, and each thread runs a loop of its own.
-#include <weft/cpu.hpp>
-#include <weft/random.hpp>
-#include <weft/scan.hpp>
+// Calls the step for real at every time step, and records its ops like any others. The speed comes from
+// beneath them: the products lay a weight out once and postpone its gradient, and each thread runs a loop of
+// its own.
 #include <weft/views.hpp>
 
-#include "engine/src/branches.hpp"
 #include "engine/src/primitives.hpp"
-#include "ops/kernels/formulas/philox.hpp"
-#include "ops/src/sequence/layout.hpp"
-#include "ops/src/sequence/step_rows.hpp"
+#include "ops/src/scan/scans.hpp"
+#include "ops/src/scan/step_rows.hpp"
 #include "ops/src/tensor/loop_products.hpp"
 #include "ops/src/tensor/shapes.hpp"
 
 #include <algorithm>
 #include <mutex>
-#include <numeric>
 
-namespace weft {
-
-using namespace detail;
-
+namespace weft::detail::loops {
 namespace {
-
-using Tensors = std::vector<Tensor>;
 
 // A node of its own, so that loops on different threads never add to one row of a tensor that is given twice.
 Tensor readable(const Tensor& x) { return record(compact(x).detach(), {x}, pass_through); }
@@ -40,26 +30,21 @@ struct Batch {
   std::mutex output_mutex{};
 };
 
-// The time loop over the slots from `first` up to `end`.
 class Loop {
  public:
-  Loop(Batch& batch, std::int64_t first, std::int64_t end)
-      : batch_(batch), first_(first), rows_(end - first) {}
+  Loop(Batch& batch, const Run& run) : batch_(batch), run_(run), rows_(run.slots) {}
 
   void run() {
     const WeightCache::Scope weights;
     // Threads would fight over the count of one storage's users.
     numbers_ = rows_ < batch_.layout.size() ? unrecorded_copy(batch_.numbers, DType::int64) : batch_.numbers;
     for (const Tensor& initial : batch_.initial_state)
-      state_.push_back(read_rows(initial, {numbers_, first_, rows_}));
+      state_.push_back(read_rows(initial, {numbers_, run_.first_slot, rows_}));
     for (const Tensor& final : batch_.final_state) final_state.emplace_back(final);
 
-    std::int64_t place = batch_.layout.size() + first_;
-    for (const std::int64_t running : batch_.layout.batch_sizes()) {
-      if (running <= first_) break;
-      if (running - first_ < rows_) keep_only(running - first_);
-      advance({numbers_, place, rows_});
-      place += running;
+    for (const Run::Step& step : run_.steps) {
+      if (step.rows < rows_) keep_only(step.rows);
+      advance({numbers_, step.first_number, rows_});
     }
     keep_only(0);
     if (batch_.layout.tokens() == 0) advance({numbers_, 0, 0});  // for the output's shape
@@ -71,7 +56,7 @@ class Loop {
  private:
   // The other rows' sequences have ended.
   void keep_only(std::int64_t rows) {
-    const RowList ended{numbers_, first_ + rows, rows_ - rows};
+    const RowList ended{numbers_, run_.first_slot + rows, rows_ - rows};
     for (std::size_t i = 0; i < state_.size(); ++i) {
       final_state[i].write(ended, narrow(state_[i], 0, rows, ended.count));
       state_[i] = narrow(state_[i], 0, 0, rows);
@@ -128,47 +113,11 @@ class Loop {
   }
 
   Batch& batch_;
-  std::int64_t first_;
+  const Run& run_;
   std::int64_t rows_;  // still running
   Tensor numbers_;
   Tensors state_;
 };
-
-// Cuts the slots into runs whose loops cost about the same. A step costs as much as several tokens, the
-// more the narrower they are. So the longest sequences share one loop, and no other has to take as many
-// steps.
-std::vector<Loop> loops_for(Batch& batch, std::int64_t threads) {
-  std::int64_t state_size = 1;
-  for (const Tensor& state : batch.initial_state) state_size += with_size(state.shape(), 0, 1).numel();
-  const std::int64_t tokens_worth_a_step = 1 + 512 / state_size;
-  const SequenceLayout& layout = batch.layout;
-  auto cut = [&](std::int64_t most_cost) {
-    std::vector<std::int64_t> firsts{0};
-    std::int64_t cost = tokens_worth_a_step * layout.max_length();
-    for (std::int64_t slot = 0; slot < layout.size(); ++slot) {
-      const std::int64_t length = layout.lengths()[layout.sorted_indices()[slot]];
-      if (slot > 0 && length > 0 && cost + length > most_cost) {
-        firsts.push_back(slot);
-        cost = tokens_worth_a_step * length;
-      }
-      cost += length;
-    }
-    return firsts;
-  };
-  // No loop can be cheaper than the longest sequence alone.
-  std::int64_t low = (tokens_worth_a_step + 1) * layout.max_length();
-  std::int64_t high = low + layout.tokens();
-  while (threads > 1 && low < high) {
-    const std::int64_t middle = std::midpoint(low, high);
-    std::ssize(cut(middle)) <= threads ? high = middle : low = middle + 1;
-  }
-
-  std::vector<std::int64_t> firsts = cut(high);
-  firsts.push_back(layout.size());
-  std::vector<Loop> loops;
-  for (std::size_t i = 0; i + 1 < firsts.size(); ++i) loops.emplace_back(batch, firsts[i], firsts[i + 1]);
-  return loops;
-}
 
 ScanResult gathered(const Batch& batch, const std::vector<Loop>& loops) {
   std::vector<const RowWriter*> writers(loops.size());
@@ -183,34 +132,25 @@ ScanResult gathered(const Batch& batch, const std::vector<Loop>& loops) {
 
 }  // namespace
 
-ScanResult scan(const ScanFunction& step, const PackedSequence& input, const Tensors& initial_state,
-                const ScanOptions& options) {
-  const Op op("scan");
-  check(static_cast<bool>(step), "expected a step, but got an empty function");
-  const SequenceLayout& layout = input.layout();
-  const LayoutTable order = options.reverse ? LayoutTable::reverse_loop : LayoutTable::loop;
-  Batch batch{step, layout, table_on(input.data().device(), layout, order), readable(input.data())};
-  for (const Tensor& state : initial_state) {
-    check_same_device(input.data(), state);
-    check(state.dim() > 0 && state.size(0) == layout.size(),
-          "expected initial state {} of shape [{}, ...], with a row for each sequence, but got {}",
-          batch.initial_state.size(), layout.size(), state.shape());
+ScanResult eager_scan(const ScanFunction& step, const ScanInputs& inputs, const Runs& runs) {
+  Batch batch{step, inputs.tokens.layout(), inputs.numbers, readable(inputs.tokens.data())};
+  for (const Tensor& state : inputs.state) {
     batch.initial_state.push_back(readable(state));
     batch.final_state.push_back(allocate_like(state));
   }
+  std::vector<Loop> loops;
+  loops.reserve(runs.size());
+  for (const Run& run : runs) loops.emplace_back(batch, run);
 
-  const bool has_threads = options.parallel && batch.input.device() == cpu_device();
-  std::vector<Loop> loops = loops_for(batch, has_threads ? num_threads() : 1);
-  if (options.parallel) {
-    const RandomState seeds = next_random_stream();
+  if (inputs.seeds) {
     fork_graph(backend_of(batch.input), std::ssize(loops), [&](std::int64_t index) {
-      const RandomScope own(philox::block(seeds, index).first);
+      const RandomScope own(inputs.seed_of_run(index));
       loops[index].run();
     });
   } else {
-    loops.front().run();
+    for (Loop& loop : loops) loop.run();
   }
   return gathered(batch, loops);
 }
 
-}  // namespace weft
+}  // namespace weft::detail::loops

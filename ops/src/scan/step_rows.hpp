@@ -6,7 +6,7 @@
 
 #include <vector>
 
-namespace weft::detail {
+namespace weft::detail::loops {
 
 // Distinct rows, named by a stretch of an int64 vector.
 struct RowList {
@@ -35,4 +35,4 @@ class RowWriter {
   Tensor written_;  // the batch again, at the end of a chain with a node for each piece
 };
 
-}  // namespace weft::detail
+}  // namespace weft::detail::loops

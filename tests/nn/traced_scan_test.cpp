@@ -1,0 +1,273 @@
+// A parallel scan traces its step. Each step here is held to the same scan without `parallel`, which does
+// not.
+#include <weft/weft.hpp>
+
+#include "tests/support/sequences.hpp"
+#include "tests/support/threads.hpp"
+
+#include <atomic>
+
+using namespace weft;
+using namespace weft::test;
+
+namespace {
+
+using Tensors = std::vector<Tensor>;
+
+// More sequences than a trace has dummy rows.
+const Lengths lengths{4, 0, 9, 3, 5, 5, 1, 7, 0, 2, 8, 1, 3, 2, 6, 1};
+const std::int64_t sequences = std::ssize(lengths);
+
+struct Calls {
+  int forward;
+  int backward;
+};
+
+// Checks values and the first and second derivatives, and says how often a parallel scan ran the step.
+Calls compare(const ScanFunction& step, const PackedSequence& x, const Tensors& state, Tensors variables) {
+  variables.push_back(x.data());
+  variables.insert(variables.end(), state.begin(), state.end());
+  std::erase_if(variables, [](const Tensor& variable) { return !variable.requires_grad(); });
+
+  std::atomic<int> forward = 0;
+  std::atomic<int> backward = 0;
+  auto counted = [&](const Tensor& tokens, const Tensors& old) {
+    ++forward;
+    ScanStep result = step(tokens, old);
+    result.output = custom_op(
+        "count", {result.output}, [](const Tensors& in) { return in[0]; },
+        [&](const Tensor& grad, const Tensors&, const Tensor&) { return ++backward, Tensors{grad}; });
+    return result;
+  };
+
+  Calls calls{};
+  auto results = [&](bool parallel) {
+    forward = backward = 0;
+    const ScanResult result = scan(counted, x, state, {.parallel = parallel});
+    Tensors all = result.state;
+    all.push_back(result.output.data());
+    Tensor loss = tensor(0.0);
+    for (const Tensor& each : all) loss = loss + sum(sin(to(each, DType::float64)));
+    auto slopes = [&](const Tensor& of, bool create_graph) {
+      Tensor squares = tensor(0.0);
+      for (const Tensor& slope :
+           grad(of, variables, {.retain_graph = true, .create_graph = create_graph, .allow_unused = true})) {
+        all.push_back(slope.defined() ? slope : tensor(0.0));
+        squares = squares + sum(all.back() * all.back());
+      }
+      return squares;
+    };
+    slopes(loss, false);
+    calls = {forward, backward};
+    slopes(slopes(loss, true), false);
+    return all;
+  };
+  const Tensors expected = results(false);
+  const Tensors actual = results(true);
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    INFO("result " << i);
+    CHECK(distance(actual[i], expected[i]) < 1e-7);
+  }
+  return calls;
+}
+
+bool is_traced(Calls calls) { return calls.forward == 1 && calls.backward == 1; }
+
+struct Pieces {
+  explicit Pieces(std::int64_t size) : width(size) {}
+
+  std::int64_t width;
+  Tensor weight = (doubles({width, width}) / width).requires_grad_();
+  Tensor wide = (doubles({width, 2 * width}) / width).requires_grad_();
+  Tensor vector = doubles({width}, true);
+  Tensor number = doubles({}, true);
+
+  Tensors variables() const { return {weight, wide, vector, number}; }
+};
+
+using Mix = Tensor (*)(const Pieces& p, const Tensor& a, const Tensor& b);
+
+// Each makes one [rows, width] of two, row by row.
+// clang-format off
+const std::vector<std::pair<const char*, Mix>> mixes{
+    {"numbers", [](auto&, auto& a, auto& b) { return (1 - a) * 0.5 + pow(b, 3) / 7; }},
+    {"captured", [](auto& p, auto& a, auto& b) { return a * p.vector + b * p.number; }},
+    {"computed from captured", [](auto& p, auto& a, auto& b) { return a * exp(-p.vector) + matmul(b, transpose(p.weight * p.number, 0, 1)); }},
+    {"one weight twice", [](auto& p, auto& a, auto& b) { return linear(a, p.weight, p.vector) * linear(b, p.weight, p.vector); }},
+    {"frozen weight", [](auto& p, auto& a, auto& b) { return linear(a + b, p.weight.detach(), p.vector); }},
+    {"fused linear", [](auto& p, auto& a, auto& b) { return fused_linear(a, p.weight, p.vector, {.activation = Activation::gelu, .residual = b}); }},
+    {"product with a vector", [](auto& p, auto& a, auto& b) { return unsqueeze(matmul(a, p.vector), 1) * b; }},
+    {"cat", [](auto& p, auto& a, auto& b) { return linear(cat({a, b}, 1), p.wide); }},
+    {"cat with a captured row", [](auto& p, auto& a, auto& b) { return linear(cat({expand(p.vector, a.shape()), a * b}, 1), p.wide); }},
+    {"made in the step", [](auto& p, auto& a, auto& b) { return linear(cos(zeros_like(a) + p.vector), p.weight) * a + ones_like(b) * b; }},
+    {"gates", [](auto& p, auto& a, auto& b) { const Tensors halves = chunk(matmul(a, p.wide), 2, 1); return sigmoid(halves[0]) * halves[1] + b; }},
+    {"stack", [](auto& p, auto& a, auto& b) { return sum(linear(stack({a, b}, 1), p.weight, p.vector) * p.number, 1); }},
+    {"layer_norm", [](auto& p, auto& a, auto& b) { return a + layer_norm(a, {p.width}, {.weight = p.vector, .bias = p.vector}) * b; }},
+    {"rms_norm", [](auto& p, auto& a, auto& b) { return rms_norm(a + b, {p.width}); }},
+    {"softmax", [](auto&, auto& a, auto& b) { return softmax(a, 1) * log_softmax(b, -1); }},
+    {"reductions", [](auto&, auto& a, auto& b) { return a * mean(b, 1, {.keepdim = true}) + amax(a, 1, {.keepdim = true}) + logsumexp(b, 1, {.keepdim = true}); }},
+    {"norm", [](auto&, auto& a, auto& b) { return b / (1 + norm(a, 2, 1, {.keepdim = true})); }},
+    {"a matrix for each row", [](auto&, auto& a, auto& b) { return squeeze(matmul(tanh(unsqueeze(a, 2) * unsqueeze(b, 1)), unsqueeze(a, 2)), 2) / 4; }},
+    {"where", [](auto&, auto& a, auto& b) { return where(a > b, a * 2, clamp(b, -0.5, 0.5)); }},
+    {"detach", [](auto&, auto& a, auto& b) { return a + (sign(a) - a).detach() * b; }},
+    {"cumsum, flip and roll", [](auto&, auto& a, auto& b) { return cumsum(a, 1) / 4 + flip(b, 1) * roll(a, 1, 1); }},
+    {"pad", [](auto&, auto& a, auto& b) { return pad(slice(a, 1, 1), {1, 0}, {.value = 2}) * b; }},
+    {"lookup", [](auto& p, auto& a, auto& b) { return embedding(argmax(a, 1), p.weight) * b + a; }},
+    {"sort and gather", [](auto&, auto& a, auto& b) { return gather(a, 1, sort(a).indices) * b; }},
+};
+// clang-format on
+
+ScanStep mixed(Mix mix, const Pieces& pieces, const Tensor& tokens, const Tensors& state) {
+  const Tensor h = tanh(mix(pieces, tokens, state[0]));
+  return {h, {h}};
+}
+
+}  // namespace
+
+TEST_CASE("steps of all kinds of ops are traced, forward and backward") {
+  const Threads threads(GENERATE(1, 3));
+  const Pieces pieces(GENERATE(3, 11, 22));  // some are multiples of the number of dummy rows
+  for (const auto& [name, mix] : mixes) {
+    INFO(name << ", width " << pieces.width);
+    auto step = [&, mix = mix](const Tensor& tokens, const Tensors& state) {
+      return mixed(mix, pieces, tokens, state);
+    };
+    CHECK(is_traced(compare(step, random_batch(lengths, {pieces.width}, true),
+                            {doubles({sequences, pieces.width}, true)}, pieces.variables())));
+  }
+}
+
+TEST_CASE("random steps are traced, however their results are wired to the states") {
+  const Threads threads(2);
+  const Pieces pieces(4);
+  for (std::uint64_t seed = 0; seed < 40; ++seed) {
+    INFO("seed " << seed);
+    manual_seed(seed);
+    const Lengths choices = random_lengths(20, 0, 1000);
+    auto step = [&](const Tensor& tokens, const Tensors& state) {
+      auto choice = choices.begin();
+      auto pick = [&](const auto& list) { return list[*choice++ % list.size()]; };
+      Tensors values = state;
+      values.push_back(tokens);
+      for (int i = 0; i < 4; ++i) {
+        const Mix mix = pick(mixes).second;
+        const Tensor a = pick(values);
+        values.push_back(tanh(mix(pieces, a, pick(values))));
+      }
+      return ScanStep{values.back() + tokens, {pick(values), pick(values), pick(values)}};
+    };
+    const Tensors state{doubles({sequences, 4}, true), doubles({sequences, 4}, true),
+                        doubles({sequences, 4})};
+    CHECK(is_traced(compare(step, random_batch(lengths, {4}, true), state, pieces.variables())));
+  }
+}
+
+TEST_CASE("a decoder with a built-in cell, integer tokens and attention over a memory is traced") {
+  const Threads threads(3);
+  nn::Embedding embed{5, 4};
+  nn::LSTMCell cell{8, 4};
+  embed.to(DType::float64);
+  cell.to(DType::float64);
+  auto step = [&](const Tensor& tokens, const Tensors& state) {
+    const Tensor& memory = state[2];
+    const Tensor weights = softmax(squeeze(matmul(memory, unsqueeze(state[0], 2)), 2), 1);
+    const Tensor context = sum(unsqueeze(weights, 2) * memory, 1);
+    const auto [h, c] = cell(cat({embed(tokens), context}, 1), {state[0], state[1]});
+    return ScanStep{h, {h, c, memory, state[3] + tokens}};
+  };
+  const SequenceLayout layout(lengths);
+  Tensors variables = cell.parameters();
+  variables.push_back(embed.weight);
+  const Tensor zero = zeros({sequences, 4}, {.dtype = DType::float64});
+  const Tensors state{zero, zero, doubles({sequences, 6, 4}, true), arange(sequences)};
+  CHECK(is_traced(compare(step, {randint(0, 5, {layout.tokens()}), layout}, state, variables)));
+}
+
+TEST_CASE("a step that a trace could not repeat is called at every step") {
+  const Threads threads(3);
+  const Pieces pieces(3);
+  // clang-format off
+  const Mix mix = GENERATE(
+      as<Mix>{},
+      [](auto&, auto& a, auto& b) { return any(a > 1).template item<bool>() ? where(a > 1, 1, a) + b : a + b; },
+      [](auto&, auto& a, auto& b) { return a.template data<double>() != nullptr ? a * b : a; },
+      [](auto&, auto& a, auto& b) { return transpose(contiguous(transpose(a, 0, 1)), 0, 1) * b; },
+      [](auto&, auto& a, auto& b) { return index_select(a, 0, arange(a.size(0))) * b; },
+      [](auto&, auto& a, auto& b) { Tensor y = a * b; y.register_hook([](const Tensor& g) { return g / 2; }); return y; },
+      [](auto&, auto& a, auto& b) { std::vector local{1.0, 2.0, 3.0}; return (a + borrow(local.data(), {3})) * b; },
+      [](auto&, auto& a, auto& b) { try { return a.template to_vector<double>().empty() ? a : a * b; } catch (...) { return a; } });
+  // clang-format on
+  auto step = [&](const Tensor& tokens, const Tensors& state) { return mixed(mix, pieces, tokens, state); };
+  CHECK(compare(step, random_batch(lengths, {3}, true), {doubles({sequences, 3}, true)}, {}).forward > 9);
+}
+
+TEST_CASE("a derivative that cannot be traced is still right, after the step's variables are gone") {
+  const PackedSequence x = random_batch(lengths, {3}, true);
+  const Tensor leaf = doubles({3}, true);
+  auto gradients = [&](bool parallel) {
+    Tensor output;
+    {
+      const Tensor scale = exp(leaf);
+      auto step = [&](const Tensor& tokens, const Tensors& state) {
+        const Tensor h = custom_op(
+            "square", {sin(tokens * scale + state[0])}, [](const Tensors& in) { return in[0] * in[0]; },
+            [](const Tensor& grad, const Tensors& in, const Tensor&) {
+              return Tensors{2 * grad * borrow(in[0].data<double>(), grad.shape())};
+            });
+        return ScanStep{h, {h}};
+      };
+      output = scan(step, x, {zeros({sequences, 3}, {.dtype = DType::float64})}, {.parallel = parallel})
+                   .output.data();
+    }
+    return grad(sum(output), {x.data(), leaf});
+  };
+  const Tensors expected = gradients(false);
+  const Tensors actual = gradients(true);
+  for (std::size_t i = 0; i < expected.size(); ++i) CHECK(distance(actual[i], expected[i]) < 1e-9);
+}
+
+TEST_CASE("a traced step has third derivatives, and both orders see the dropout that it drew") {
+  const Tensor weight = doubles({2, 2}, true);
+  auto loss = [&](const Tensors& in) {
+    const RandomScope same_masks(7);
+    auto step = [&](const Tensor& tokens, const Tensors& state) {
+      const Tensor h = dropout(tanh(tokens + linear(state[0], in[1])), 0.3);
+      return ScanStep{h, {h}};
+    };
+    const Tensor zero = zeros({2, 2}, {.dtype = DType::float64});
+    return sum(sin(scan(step, {in[0], {3, 2}}, {zero}, {.parallel = true}).output.data()));
+  };
+  auto slope = [&](const Tensors& in) {
+    const GradMode recording(true);
+    return grad(loss(in), {in[1]}, {.create_graph = true})[0];
+  };
+  const Tensors inputs{doubles({5, 2}, true), weight};
+  CHECK(gradcheck(loss, inputs));
+  CHECK(gradgradcheck(loss, inputs));
+  CHECK(gradgradcheck(slope, inputs));
+}
+
+TEST_CASE("a state that no gradient reaches stays out of a traced backward pass") {
+  const Tensor used = ones({1}, {.requires_grad = true});
+  const Tensor unused = ones({1}, {.requires_grad = true});
+  auto step = [&](const Tensor& tokens, const Tensors& state) {
+    return ScanStep{tokens * used, {sqrt(state[0] * used * unused)}};  // whose slope at 0 is infinite
+  };
+  sum(scan(step, {ones({4, 1}), {4}}, {zeros({1, 1})}, {.parallel = true}).output.data()).backward();
+  CHECK(used.grad().item<float>() == 4);
+  CHECK_FALSE(unused.grad().defined());
+}
+
+TEST_CASE("a traced scan sees each change to a weight") {
+  const Tensor weight = ones({2, 2}, {.requires_grad = true});
+  auto total = [&] {
+    auto step = [&](const Tensor& tokens, const Tensors&) { return ScanStep{linear(tokens, weight)}; };
+    return sum(
+        scan(step, {ones({4, 2}, {.requires_grad = true}), {4}}, {}, {.parallel = true}).output.data());
+  };
+  const Tensor before = total();
+  mul_(weight.detach(), 3);
+  CHECK(before.item<float>() == 16);
+  CHECK(total().item<float>() == 48);
+  CHECK_THROWS_WITH(before.backward(), mentions("changed in place"));
+}
