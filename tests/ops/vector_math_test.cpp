@@ -2,6 +2,8 @@
 #include <weft/creation.hpp>
 #include <weft/elementwise.hpp>
 #include <weft/recurrence.hpp>
+#include <weft/reductions.hpp>
+#include <weft/views.hpp>
 
 #include "tests/support/cpu_target.hpp"
 
@@ -124,6 +126,15 @@ TEST_CASE("the gates of a float32 cell are within 5e-7, open and shut fully, and
                               .weight_hh = from_vector(std::vector{0.F, 1.F, 0.F, 0.F}, {4, 1})};
   const RecurrentState state{.h = clamp(x, -1e30, 1e30), .c = ones({count, 1})};
   check_gate(recurrence_step(RecurrentMode::lstm, zeros({count, 1}), lstm, state).c, logistic);
+}
+
+TEST_CASE("rounding never takes a float32 cell's gate past its limit") {
+  test::require_cpu_target();
+  std::vector<float> values{7};
+  while (values.back() < 8) values.push_back(std::nextafter(values.back(), 8.F));
+  const RecurrentWeights rnn{.weight_ih = ones({1, 1}), .weight_hh = zeros({1, 1})};
+  const Tensor x = unsqueeze(from_vector(values), 1);
+  CHECK(max(recurrence_step(RecurrentMode::rnn_tanh, x, rnn).h).item<float>() == 1);
 }
 
 TEST_CASE("float32 powers are within 6 ULP everywhere, with libm's special values") {

@@ -177,14 +177,16 @@ constexpr double gate_below(int i) { return tanh_below(i) / (1 << 2 * i); }
 
 // For recurrent cells, whose every step waits for these two. They take about half the time of tanh and
 // sigmoid, and are within 4e-7 of them.
+// Beyond `saturated` they are set to their limits, before rounding could take them past those.
+inline constexpr double saturated = 7.75;
+
 WEFT_INLINE Floats squash(Floats x) {
-  x = at_least(at_most(x, 12), -12);
-  return at_least(at_most(x * series<5, tanh_above>(x * x) / series<5, tanh_below>(x * x), 1), -1);
+  const Floats fit = x * series<5, tanh_above>(x * x) / series<5, tanh_below>(x * x);
+  return where(abs(x) > saturated, with_sign_of<float>(x, 1), fit);
 }
 WEFT_INLINE Floats gate(Floats x) {
-  x = at_least(at_most(x, 24), -24);
-  const Floats half_tanh = x * series<5, gate_above>(x * x) / series<5, gate_below>(x * x);
-  return at_least(at_most(half_tanh + 0.5, 1), 0);
+  const Floats fit = x * series<5, gate_above>(x * x) / series<5, gate_below>(x * x);
+  return where(abs(x) > 2 * saturated, with_sign_of<float>(x, 0.5), fit) + 0.5;
 }
 
 constexpr double atanh_term(int i) { return 2.0 / (2 * i + 3); }
