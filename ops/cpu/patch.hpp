@@ -29,6 +29,11 @@ struct Patch {
   Patch transposed() const { return {data, stride, row_stride, dtype}; }
 };
 
+template <class T>
+Patch patch_at(const T* data, std::int64_t row_stride, std::int64_t stride) {
+  return {reinterpret_cast<std::byte*>(const_cast<T*>(data)), row_stride, stride, dtype_of<T>};
+}
+
 // Compilers vectorize loops over bytes more readily than loops over booleans.
 template <class T>
 using Stored = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>;

@@ -76,6 +76,16 @@ TEST_CASE("threads share a convolution's gradients out by sequence or by channel
                             {x, weight, bias});
 }
 
+TEST_CASE("long windows far apart match the definition, beside the padding and away from it") {
+  manual_seed(2);
+  const Tensor x = variable({2, 4, 9000}, DType::float32);
+  const Tensor weight = variable({6, 2, 37}, DType::float32);
+  const Tensor bias = variable({6}, DType::float32);
+  const Conv1dFuncOptions options{.stride = 7, .padding = GENERATE(0, 5), .groups = 2};
+  check_same_with_gradients(conv1d(x, weight, bias, options), by_definition(x, weight, bias, options),
+                            {x, weight, bias});
+}
+
 TEST_CASE("blocks with a carried history give the whole signal's result and gradients") {
   manual_seed(2);
   const std::int64_t stride = GENERATE(1, 2);

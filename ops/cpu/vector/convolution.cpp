@@ -36,8 +36,14 @@ WEFT_INLINE void read_line(T* to, const T* from, std::int64_t count, std::int64_
     for (const Part<T> part : Parts<T>{count}) store(to + part.offset, part.load(from));
     return;
   }
+  std::int64_t i = 0;
+#if HWY_TARGET != HWY_SCALAR
+  for (; stride == 2 && i + lane_count<T> < count; i += lane_count<T>) {
+    store(to + i, hn::ConcatEven(Tag<T>(), load(from + 2 * i + lane_count<T>).raw, load(from + 2 * i).raw));
+  }
+#endif
 #pragma GCC unroll 4
-  for (std::int64_t i = 0; i < count; ++i) to[i] = from[i * stride];
+  for (; i < count; ++i) to[i] = from[i * stride];
 }
 
 template <class T>
@@ -64,7 +70,8 @@ class Tiles {
         pitch_(width_ + lane_count<T>),
         windows_(depth_ * pitch_),
         outputs_(outs_ * pitch_),
-        runs_room_(width_) {}
+        runs_room_(width_),
+        overlaps_(std::min(width_, problem.y.sequences) * taps_) {}
 
   void write_y() {
     for_each_tile({0, problem_.groups}, [&](std::int64_t group, std::int64_t columns) {
@@ -136,6 +143,8 @@ class Tiles {
         runs_ = {runs_room_.data(), runs_.size() + 1};
         runs_.back() = {sequence, at - y.start(sequence), at - first,
                         std::min(end, y.start(sequence + 1)) - at};
+        TapOverlap* overlaps = overlaps_.data() + (runs_.size() - 1) * taps_;
+        for (std::int64_t tap = 0; tap < taps_; ++tap) overlaps[tap] = overlap_of(runs_.back(), tap);
       }
       for (std::int64_t group = groups.begin; group < groups.end; ++group) body(group, end - first);
     }
@@ -153,40 +162,62 @@ class Tiles {
     return {outputs, outputs.size() > 0 ? first + outputs.begin * sliding.stride : 0};
   }
 
-  void gather_windows(std::int64_t group) const {
-    const std::int64_t stride = problem_.sliding.stride;
-    const std::int64_t channel_stride = problem_.x.channel_stride();
-    const std::int64_t row_stride = taps_ * pitch_;
-    for (const ColumnRun run : runs_) {
-      for (std::int64_t tap = 0; tap < taps_; ++tap) {
-        const auto [real, step] = overlap_of(run, tap);
-        const T* from = problem_.x.template line<T>(run.sequence, group * ins_) + step;
-        T* to = windows_.data() + tap * pitch_ + run.column;
-        for (std::int64_t left = ins_; left > 0; --left, from += channel_stride, to += row_stride) {
-          clear_line(to, real.begin);
-          read_line(to + real.begin, from, real.size(), stride);
-          clear_line(to + real.end, run.count - real.end);
+  // Calls `visit(row, steps, count, real)` on each run's part of each row of windows, and the steps of x that
+  // its `real` outputs meet. Channel goes after channel, which keeps short runs from roaming over the tile.
+  template <class Visit>
+  WEFT_INLINE void for_each_window_row(std::int64_t group, Range channels, const Visit& visit) const {
+    for (std::int64_t channel = channels.begin; channel < channels.end; ++channel) {
+      const TapOverlap* overlap = overlaps_.data();
+      for (const ColumnRun& run : runs_) {
+        T* line = problem_.x.template line<T>(run.sequence, group * ins_ + channel);
+        T* row = windows_.data() + channel * taps_ * pitch_ + run.column;
+        for (std::int64_t tap = 0; tap < taps_; ++tap, row += pitch_, ++overlap) {
+          visit(row, line + overlap->step, run.count, overlap->outputs);
         }
       }
     }
   }
 
+  void gather_windows(std::int64_t group) const {
+    const std::int64_t stride = problem_.sliding.stride;
+    if (are_windows_a_transpose()) return transpose_windows(group);
+    for_each_window_row(group, {0, ins_},
+                        [=](T* row, const T* from, std::int64_t count, Range real) WEFT_INLINE_LAMBDA {
+                          clear_line(row, real.begin);
+                          read_line(row + real.begin, from, real.size(), stride);
+                          clear_line(row + real.end, count - real.end);
+                        });
+  }
+
+  // Long windows far apart, none of which meets the padding, are the rows of a matrix.
+  bool are_windows_a_transpose() const {
+    const Sliding& sliding = problem_.sliding;
+    if (sliding.stride <= 2 || sliding.dilation > 1 || taps_ < lane_count<T>) return false;
+    const TapOverlap* overlap = overlaps_.data();
+    for (const ColumnRun& run : runs_) {
+      if (std::min(overlap[0].outputs.size(), overlap[taps_ - 1].outputs.size()) < run.count) return false;
+      overlap += taps_;
+    }
+    return true;
+  }
+
+  void transpose_windows(std::int64_t group) const {
+    const TapOverlap* overlap = overlaps_.data();
+    for (const ColumnRun& run : runs_) {
+      for (std::int64_t channel = 0; channel < ins_; ++channel) {
+        T* line = problem_.x.template line<T>(run.sequence, group * ins_ + channel) + overlap->step;
+        kernels().copy(patch_at(windows_.data() + channel * taps_ * pitch_ + run.column, pitch_, 1),
+                       patch_at(line, 1, problem_.sliding.stride), {taps_, run.count});
+      }
+      overlap += taps_;
+    }
+  }
+
   void spread_windows(std::int64_t group, Range channels) const {
     const std::int64_t stride = problem_.sliding.stride;
-    const std::int64_t channel_stride = problem_.x.channel_stride();
-    const std::int64_t row_stride = taps_ * pitch_;
-    for (const ColumnRun run : runs_) {
-      for (std::int64_t tap = 0; tap < taps_; ++tap) {
-        const auto [real, step] = overlap_of(run, tap);
-        T* to = problem_.x.template line<T>(run.sequence, group * ins_ + channels.begin) + step;
-        const T* from =
-            windows_.data() + channels.begin * row_stride + tap * pitch_ + run.column + real.begin;
-        for (std::int64_t left = channels.size(); left > 0;
-             --left, to += channel_stride, from += row_stride) {
-          add_strided(to, from, real.size(), stride);
-        }
-      }
-    }
+    for_each_window_row(group, channels,
+                        [=](const T* row, T* to, std::int64_t /*count*/, Range real)
+                            WEFT_INLINE_LAMBDA { add_strided(to, row + real.begin, real.size(), stride); });
   }
 
   void read_outputs(std::int64_t group) const {
@@ -221,7 +252,8 @@ class Tiles {
   Scratch<T> windows_;  // [depth, pitch]
   Scratch<T> outputs_;  // [outs, pitch]
   Scratch<ColumnRun> runs_room_;
-  std::span<ColumnRun> runs_;  // of the current tile
+  std::span<ColumnRun> runs_;     // of the current tile
+  Scratch<TapOverlap> overlaps_;  // [runs, taps]
 };
 
 // Windows overlap, so threads share x out by whole sequences, or by channels where those are few.
