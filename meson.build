@@ -45,7 +45,7 @@ foreach target, target_args : vector_targets
     cpp_args: library_args + target_args +
       ['-ffp-contract=fast', '-fopenmp-simd', '-DHWY_COMPILE_ONLY_STATIC', '-DWEFT_TARGET=' + target],
     include_directories: private_includes, dependencies: [fmt, highway], pic: true,
-    override_options: ['optimization=2'])
+    override_options: ['optimization=2', 'unity_size=100'])  # Meson 1.0 miscounts a last group that is exactly full
 endforeach
 
 weft_library = library('weft', engine_sources, ops_sources, cpu_sources, nn_sources,

@@ -27,6 +27,7 @@ cpu_sources = files(
 vector_sources = files(
   'cpu/vector/attention.cpp', 'cpu/vector/convolution.cpp', 'cpu/vector/copy.cpp', 'cpu/vector/crf.cpp',
   'cpu/vector/ctc.cpp', 'cpu/vector/depthwise.cpp', 'cpu/vector/elementwise.cpp', 'cpu/vector/folds.cpp',
-  'cpu/vector/gemm.cpp', 'cpu/vector/linear_scan.cpp', 'cpu/vector/matmul.cpp', 'cpu/vector/norm.cpp',
+  'cpu/vector/gemm.cpp', 'cpu/vector/linear_scan.cpp', 'cpu/vector/lone_sequence.cpp',
+  'cpu/vector/matmul.cpp', 'cpu/vector/norm.cpp',
   'cpu/vector/optimizers.cpp', 'cpu/vector/random.cpp', 'cpu/vector/recurrence.cpp', 'cpu/vector/rotary.cpp',
   'cpu/vector/rounded.cpp', 'cpu/vector/sequence_pooling.cpp', 'cpu/vector/softmax.cpp')

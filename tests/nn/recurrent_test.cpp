@@ -122,8 +122,8 @@ TEST_CASE("a lone sequence without gradients gets the result that it has with th
   const std::int64_t hidden = GENERATE(1, 16, 37);
   manual_seed(3);
   const nn::Recurrent rnn = make(kind, 3, hidden, {.num_layers = 2, .bidirectional = true});
-  const PackedSequence x(randn({40, 3}), {0, 40});
-  const nn::RecurrentState initial = random_state(kind, {4, 2, hidden}, DType::float32);
+  const PackedSequence x(randn({40, 3}), GENERATE(Lengths{40}, Lengths{0, 40}));
+  const nn::RecurrentState initial = random_state(kind, {4, x.size(), hidden}, DType::float32);
   const Tensor recorded = everything(rnn(x, initial));
 
   const NoGrad no_grad;

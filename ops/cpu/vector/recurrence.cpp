@@ -4,6 +4,7 @@
 #include "ops/cpu/flush_subnormals.hpp"
 #include "ops/cpu/vector/formulas.hpp"
 #include "ops/cpu/vector/kernels.hpp"
+#include "ops/cpu/vector/lone_sequence.hpp"
 #include "ops/cpu/vector/step_weights.hpp"
 
 #include <optional>
@@ -130,16 +131,14 @@ template <class T>
 struct Token {
   std::int64_t hidden;
   GateRow<T> gates;
-  T* previous = nullptr;
-  T* memory = nullptr;
+  T* previous;
+  T* memory;
 
   WEFT_INLINE Token(const Recurrence& layer, const Recurrence::Direction& buffers, std::int64_t row)
       : hidden(layer.hidden),
         gates{static_cast<T*>(buffers.gates) + row * gate_count(layer.cell) * hidden, hidden},
         previous(row_of<T>(buffers.previous, row, layer.h_width())),
         memory(row_of<T>(buffers.memory, row, hidden)) {}
-
-  WEFT_INLINE Token(std::int64_t hidden, T* gates) : hidden(hidden), gates{gates, hidden} {}
 
   WEFT_INLINE bool is_training() const { return previous != nullptr; }
 };
@@ -241,26 +240,6 @@ WEFT_INLINE void apply_resets(const Group& group, std::int64_t step, const LoopR
   }
 }
 
-// The steps after the first of one sequence without gradients, as in a stream. A step of a narrow cell is so
-// short that the general loop's bookkeeping would take a quarter of it.
-template <Cell Kind, class T>
-[[gnu::noinline]] void run_alone(const Group& group, const StepWeights<T>& weights, const LoopRows<T>& own,
-                                 T* output) {
-  const std::int64_t hidden = group.layer.hidden;
-  const std::int64_t steps = group.steps();
-  const std::int64_t rows_a_step = group.token(0, 1) - group.token(0, 0);
-  const GateRow<T> from_hidden{own.gates.data, weights.gate_stride()};
-  const OwnRows<T> h = own.h;
-  T* gates = static_cast<T*>(group.layer.directions[group.direction].gates);
-  for (std::int64_t step = 1, row = group.token(0, 1); step < steps; ++step, row += rows_a_step) {
-    weights.multiply_one(from_hidden.data, h.data);
-    const Token<T> token(hidden, gates + row * gate_count(Kind) * hidden);
-    if constexpr (Kind == Cell::lstm) step_lstm(token, from_hidden, h.data, own.c.data);
-    if constexpr (Kind == Cell::gru) step_gru(token, from_hidden, h.data, own.units.data, own.c.data);
-    h.write(0, output, group.output_row(row));
-  }
-}
-
 template <class T>
 void run_forward(const Group& group, const RecurrenceResults& results) {
   const Recurrence& layer = group.layer;
@@ -282,9 +261,7 @@ void run_forward(const Group& group, const RecurrenceResults& results) {
     own.h.read(i, layer.initial_h, group.state_row(i));
     if (has_c) own.c.read(i, layer.initial_c, group.state_row(i));
   }
-  const bool is_alone = group.size() == 1 && weights.suits_one_row() && gate_count(layer.cell) > 1 &&
-                        !projection && layer.reset == nullptr && buffers.previous == nullptr;
-  for (std::int64_t step = 0; step < (is_alone ? 1 : steps); ++step) {
+  for (std::int64_t step = 0; step < steps; ++step) {
     const std::int64_t running = group.running(step);
     apply_resets(group, step, own);
     const bool from_zero = step == 0 && layer.initial_h == nullptr;
@@ -310,10 +287,6 @@ void run_forward(const Group& group, const RecurrenceResults& results) {
       own.units.write(i, buffers.unprojected, group.token(i, step));
       own.h.write(i, results.output, group.output_row(group.token(i, step)));
     }
-  }
-  if (is_alone) {
-    (has_c ? run_alone<Cell::lstm, T> : run_alone<Cell::gru, T>)(group, weights, own,
-                                                                 static_cast<T*>(results.output));
   }
   for (std::int64_t i = 0; i < group.size(); ++i) {
     own.h.write(i, results.final_h, group.state_row(i));
@@ -415,6 +388,10 @@ HWY_AFTER_NAMESPACE();
 namespace weft::detail::cpu::WEFT_TARGET {
 
 bool Kernels::recurrence(const Recurrence& layer, const RecurrenceResults& results) {
+  if (is_lone_sequence(layer)) {
+    run_lone_sequence(layer, results);
+    return true;
+  }
   with_float_type(layer.dtype, [&]<class T>(T) {
     for_each_group(layer, [&](const Group& group) { run_forward<T>(group, results); });
   });

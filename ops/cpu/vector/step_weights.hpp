@@ -123,14 +123,6 @@ class StepWeights {
     for_columns(columns_, work_of(rows, depth), multiply_columns);
   }
 
-  // The same for one row on one thread, where that suits.
-  bool suits_one_row() const {
-    return panels_.data() != nullptr && !rounded_ && task_count(work_of(1, depth_)) == 1;
-  }
-  WEFT_INLINE void multiply_one(T* out, const T* in) const {
-    multiply_row(columns_, out, in, depth_, panels_.data(), bias_);
-  }
-
  private:
   std::int64_t work_of(std::int64_t rows, std::int64_t depth) const {
     return (rows + 2) * depth * columns_ / 8;
