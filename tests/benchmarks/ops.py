@@ -4,7 +4,10 @@ The cases are in op_cases.cpp. PyTorch is called from Python, which adds about a
 """
 
 import argparse
+import atexit
+import os
 import re
+import signal
 import statistics
 import subprocess
 import sys
@@ -16,7 +19,12 @@ from pathlib import Path
 from typing import Any
 
 import programs
-import torch
+
+# PyTorch's threads would spin for 200 ms after each turn, on the cores that Weft is about to be timed on.
+SPIN_MILLISECONDS = 1
+os.environ["KMP_BLOCKTIME"] = str(SPIN_MILLISECONDS)
+
+import torch  # noqa: E402
 
 LIMIT = 1.5
 DTYPES = {"f": "float32", "d": "float64", "i": "int64", "b": "bool"}
@@ -79,10 +87,11 @@ class Result:
 
 
 class Worker:
-    """The program of ops.cpp."""
+    """The program of ops.cpp. It is stopped during PyTorch's turns, so that its idle threads take nothing."""
 
     def __init__(self, path: Path) -> None:
         self.process = subprocess.Popen([path], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        atexit.register(self.process.kill)
         lines = [line.split("\t") for line in iter(self.read, "")]
         self.ops = {line[1] for line in lines if line[0] == "op"}
         self.untimed = {line[1]: line[2] for line in lines if line[0] == "untimed"}
@@ -90,7 +99,15 @@ class Worker:
         self.cases = [Case(number, *fields) for number, fields in enumerate(listed)]
 
     def send(self, *words: object) -> None:
+        self.process.send_signal(signal.SIGCONT)
         print(*words, file=self.process.stdin, flush=True)
+
+    def seconds_for(self, *case: object) -> float:
+        time.sleep(2 * SPIN_MILLISECONDS / 1000)
+        self.send("time", *case)
+        seconds = float(self.read())
+        self.process.send_signal(signal.SIGSTOP)
+        return seconds
 
     def read(self) -> str:
         assert self.process.stdout is not None
@@ -184,8 +201,7 @@ def measure(
                 label = f"{case.expression}: {direction}, {setting.name}, {DTYPES[dtype]}, threads {count}"
                 ours = theirs = float("inf")
                 for _ in range(2):  # a miss is timed again, as it may have been chance
-                    worker.send("time", case.number, count, variables)
-                    ours = min(ours, float(worker.read()))
+                    ours = min(ours, worker.seconds_for(case.number, count, variables))
                     theirs = min(theirs, seconds_for(work))
                     if ours <= LIMIT * theirs:
                         break
