@@ -3,6 +3,7 @@
 #include "ops/cpu/vector/square.hpp"
 
 #include <bit>
+#include <cstring>
 #include <limits>
 
 HWY_BEFORE_NAMESPACE();
@@ -29,11 +30,16 @@ WEFT_INLINE void copy_line(To* __restrict out, const From* __restrict in, std::i
     for (std::int64_t i = 0; i < count; ++i) out[i] = converted<To>(in[i * Stride]);
     return;
   }
-  auto copy_block = [&](std::int64_t start) WEFT_INLINE_LAMBDA {
-    for (std::int64_t i = 0; i < block; ++i) out[start + i] = converted<To>(in[(start + i) * Stride]);
-  };
-  for (std::int64_t start = 0; start + block < count; start += block) copy_block(start);
-  copy_block(count - block);
+  // The last block overlaps the one before, which also keeps compilers from turning the loop into `memmove`.
+#pragma GCC unroll 2
+  for (std::int64_t next = 0; next < count; next += block) {
+    const std::int64_t start = std::min(next, count - block);
+    if constexpr (Stride == 1 && std::is_same_v<To, From>) {
+      std::memcpy(out + start, in + start, block * sizeof(To));
+    } else {
+      for (std::int64_t i = 0; i < block; ++i) out[start + i] = converted<To>(in[(start + i) * Stride]);
+    }
+  }
 }
 
 // Between other arrays, `memmove` can be ten times slower on AMD processors.
@@ -46,7 +52,9 @@ void copy_rows(Patch out, Patch in, PatchSize size) {
   for (std::int64_t row = 0; row < size.rows; ++row) {
     To* to = out.row<To>(row);
     const From* from = in.row<From>(row);
-    if (out.stride != 1 || std::abs(in.stride) > 1) {
+    if (out.stride == 1 && in.stride == 2) {
+      copy_line<2>(to, from, size.width);
+    } else if (out.stride != 1 || std::abs(in.stride) > 1) {
 #pragma GCC unroll 4
       for (std::int64_t i = 0; i < size.width; ++i) to[i * out.stride] = converted<To>(from[i * in.stride]);
     } else if (in.stride == 0) {
@@ -66,16 +74,19 @@ void copy_rows(Patch out, Patch in, PatchSize size) {
 template <class T>
 void copy_transposed(Patch out, Patch in, PatchSize size) {
   constexpr std::int64_t side = lane_count<T>;
-  for (std::int64_t column = 0; column < size.width; column += side) {
-    const std::int64_t left = std::min(column, size.width - side);
+  constexpr std::int64_t strip = 256 / sizeof(T);  // so that a cache line is filled before it is evicted
+  for (std::int64_t first = 0; first < size.width; first += strip) {
     for (std::int64_t row = 0; row < size.rows; row += side) {
       const std::int64_t top = std::min(row, size.rows - side);
-      Square<T> square;
+      for (std::int64_t column = first; column < std::min(first + strip, size.width); column += side) {
+        const std::int64_t left = std::min(column, size.width - side);
+        Square<T> square;
 #pragma GCC unroll 16
-      for (std::int64_t i = 0; i < side; ++i) square[i] = load(in.row<T>(top) + (left + i) * in.stride);
-      transpose(square);
+        for (std::int64_t i = 0; i < side; ++i) square[i] = load(in.row<T>(top) + (left + i) * in.stride);
+        transpose(square);
 #pragma GCC unroll 16
-      for (std::int64_t i = 0; i < side; ++i) store(out.row<T>(top + i) + left, square[i]);
+        for (std::int64_t i = 0; i < side; ++i) store(out.row<T>(top + i) + left, square[i]);
+      }
     }
   }
 }
