@@ -39,14 +39,23 @@ T combined(T a, T b) {
   return b < a ? b : a;
 }
 
+// Four elements are combined with each other first, as every change to the total waits for the one before.
+template <Fold F, class Total, class T>
+Total fold_line(const T* in, std::int64_t size, std::int64_t step) {
+  auto pair_at = [=](std::int64_t i) { return combined<F, Total>(in[i * step], in[(i + 1) * step]); };
+  auto total = identity_of<Total>(F);
+  std::int64_t i = 0;
+  for (; i + 4 <= size; i += 4) total = combined<F>(total, combined<F>(pair_at(i), pair_at(i + 2)));
+  for (; i < size; ++i) total = combined<F, Total>(total, in[i * step]);
+  return total;
+}
+
 template <Fold F, class Out, class T>
 void fold_plainly(Out* out, const T* in, Strip strip) {
   using Total = std::conditional_t<F == Fold::sum || F == Fold::prod, Wide<T>, T>;
   if (strip.goes_line_by_line()) {
-    for (std::int64_t line = 0; line < strip.count; ++line, in += strip.stride) {
-      auto total = identity_of<Total>(F);
-      for (std::int64_t i = 0; i < strip.size; ++i) total = combined<F, Total>(total, in[i * strip.step]);
-      out[line] = static_cast<Out>(total);
+    for (std::int64_t line = 0; line < strip.count; ++line) {
+      out[line] = static_cast<Out>(fold_line<F, Total>(in + line * strip.stride, strip.size, strip.step));
     }
     return;
   }
@@ -163,10 +172,12 @@ void find_extremes(std::int64_t* positions, const T* extremes, std::int64_t stri
 
 template <class T>
 void running_sums(T* out, const T* in, Strip strip) {
-  if (strip.count == 1) {
-    Wide<T> total = 0;
-    for (std::int64_t i = 0; i < strip.size * strip.step; i += strip.step)
-      out[i] = static_cast<T>(total += in[i]);
+  if (strip.count == 1 || strip.step == 1) {
+    for (std::int64_t line = 0; line < strip.count; ++line, in += strip.stride, out += strip.stride) {
+      Wide<T> total = 0;
+      for (std::int64_t i = 0; i < strip.size * strip.step; i += strip.step)
+        out[i] = static_cast<T>(total += in[i]);
+    }
     return;
   }
   std::array<Wide<T>, Strip::most_lines> totals;
@@ -226,13 +237,16 @@ void CpuBackend::cumsum(DType dtype, Extent extent, void* out, const void* in) {
   if (extent.size == 0) return;
   with_type(dtype, [&]<class T>(T) {
     parallel_for(extent.outer * extent.inner, 2 * extent.size, [&](Range lines) {
+      auto sum_from = [&](std::int64_t first, Strip strip) {
+        running_sums(static_cast<T*>(out) + first, static_cast<const T*>(in) + first, strip);
+      };
+      if (extent.inner == 1)
+        return sum_from(lines.begin * extent.size, {lines.size(), extent.size, extent.size, 1});
       std::int64_t outer = lines.begin / extent.inner;
       std::int64_t column = lines.begin % extent.inner;
       for (std::int64_t left = lines.size(); left > 0;) {
         const std::int64_t count = std::min({left, extent.inner - column, Strip::most_lines});
-        const std::int64_t first = outer * extent.size * extent.inner + column;
-        running_sums(static_cast<T*>(out) + first, static_cast<const T*>(in) + first,
-                     {count, 1, extent.size, extent.inner});
+        sum_from(outer * extent.size * extent.inner + column, {count, 1, extent.size, extent.inner});
         left -= count;
         column += count;
         if (column == extent.inner) column = 0, ++outer;
