@@ -75,12 +75,12 @@ class Tiles {
 
   void write_y() {
     for_each_tile({0, problem_.groups}, [&](std::int64_t group, std::int64_t columns) {
-      gather_windows(group);
+      const bool is_in_x = are_windows_in_x();
       Panels<T>::multiply({outs_,
-                           round_up(columns, lane_count<T>),
+                           is_in_x ? columns : round_up(columns, lane_count<T>),
                            depth_,
                            {weights(problem_.weight, group), depth_},
-                           {windows_.data(), pitch_},
+                           is_in_x ? windows_in_x(group) : gathered_windows(group),
                            outputs_.data(),
                            pitch_});
       write_outputs(group);
@@ -109,13 +109,13 @@ class Tiles {
   void write_weight(T* weight) {
     std::fill_n(weight, problem_.y.channels * depth_, 0);
     for_each_tile({0, problem_.groups}, [&](std::int64_t group, std::int64_t columns) {
-      gather_windows(group);
+      const Strided<T> windows = are_windows_in_x() ? windows_in_x(group) : gathered_windows(group);
       read_outputs(group);
       Panels<T>::multiply({outs_,
                            depth_,
                            columns,
                            {outputs_.data(), pitch_},
-                           {windows_.data(), 1, pitch_},
+                           windows.transposed(),
                            weights(weight, group),
                            depth_,
                            nullptr,
@@ -178,15 +178,23 @@ class Tiles {
     }
   }
 
-  void gather_windows(std::int64_t group) const {
+  Strided<T> gathered_windows(std::int64_t group) const {
     const std::int64_t stride = problem_.sliding.stride;
-    if (are_windows_a_transpose()) return transpose_windows(group);
-    for_each_window_row(group, {0, ins_},
-                        [=](T* row, const T* from, std::int64_t count, Range real) WEFT_INLINE_LAMBDA {
-                          clear_line(row, real.begin);
-                          read_line(row + real.begin, from, real.size(), stride);
-                          clear_line(row + real.end, count - real.end);
-                        });
+    auto gather_row = [=](T* row, const T* from, std::int64_t count, Range real) WEFT_INLINE_LAMBDA {
+      clear_line(row, real.begin);
+      read_line(row + real.begin, from, real.size(), stride);
+      clear_line(row + real.end, count - real.end);
+    };
+    are_windows_a_transpose() ? transpose_windows(group) : for_each_window_row(group, {0, ins_}, gather_row);
+    return {windows_.data(), pitch_};
+  }
+
+  // Those of a single line, such as a waveform, need no gathering.
+  bool are_windows_in_x() const { return ins_ == 1 && runs_.size() == 1 && are_windows_a_transpose(); }
+
+  Strided<T> windows_in_x(std::int64_t group) const {
+    return {problem_.x.template line<T>(runs_[0].sequence, group) + overlaps_[0].step, 1,
+            problem_.sliding.stride};
   }
 
   // Long windows far apart, none of which meets the padding, are the rows of a matrix.
