@@ -78,8 +78,9 @@ TEST_CASE("threads share a convolution's gradients out by sequence or by channel
 
 TEST_CASE("long windows far apart match the definition, beside the padding and away from it") {
   manual_seed(2);
-  const Tensor x = variable({2, 4, 9000}, DType::float32);
-  const Tensor weight = variable({6, 2, 37}, DType::float32);
+  const std::int64_t channels_in_group = GENERATE(1, 2);
+  const Tensor x = variable({2, 2 * channels_in_group, 9000}, DType::float32);
+  const Tensor weight = variable({6, channels_in_group, 37}, DType::float32);
   const Tensor bias = variable({6}, DType::float32);
   const Conv1dFuncOptions options{.stride = 7, .padding = GENERATE(0, 5), .groups = 2};
   check_same_with_gradients(conv1d(x, weight, bias, options), by_definition(x, weight, bias, options),
@@ -126,6 +127,17 @@ TEST_CASE("a convolution's options may be as large as they like") {
   CHECK(equal(conv1d(x, ones({1, 1, 2}), {}, {.dilation = 1LL << 40, .causal = true}), x));
   CHECK_THROWS_WITH(conv1d(x, ones({1, 1, 3}), {}, {.dilation = huge}), mentions("padded length"));
   CHECK_THROWS_WITH(conv1d(x, ones({1, 1, 3}), {}, {.padding = huge}), mentions("padding"));
+}
+
+TEST_CASE("max_pool1d gives the same values with and without gradients") {
+  manual_seed(3);
+  const Tensor x = randn({2, 3, 29}, {.requires_grad = true});
+  const std::int64_t size = GENERATE(1, 2, 3, 9);
+  const MaxPool1dFuncOptions options{.stride = GENERATE(1, 2, 5, 40),
+                                     .padding = size / 2 * GENERATE(0, 1),
+                                     .dilation = GENERATE(1, 3),
+                                     .ceil_mode = GENERATE(false, true)};
+  CHECK(equal(max_pool1d(x.detach(), size, options), max_pool1d(x, size, options)));
 }
 
 TEST_CASE("pooling stays within each packed sequence") {
