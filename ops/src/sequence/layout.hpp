@@ -44,6 +44,9 @@ void check_sequence_count(std::int64_t count);
 // The sum of the lengths. Refuses one that no sequence can have.
 std::int64_t checked_total(const std::vector<std::int64_t>& lengths);
 
+// Refuses sequences that differ in more than their lengths.
+std::vector<std::int64_t> checked_lengths(const std::vector<Tensor>& sequences);
+
 // Names the first sequence whose lengths differ.
 void check_same_layout(const SequenceLayout& a, const SequenceLayout& b);
 

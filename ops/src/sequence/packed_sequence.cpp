@@ -100,8 +100,7 @@ PackedSequence PackedSequence::from_time_major(const Tensor& data, const Sequenc
   return {index_select(data, 0, table_on(data.device(), layout, LayoutTable::from_time_major)), layout};
 }
 
-PackedSequence pack_sequence(const std::vector<Tensor>& sequences) {
-  const Op op("pack_sequence");
+std::vector<std::int64_t> detail::checked_lengths(const std::vector<Tensor>& sequences) {
   check(!sequences.empty(), "expected at least one sequence, but got none");
   const Tensor& first = sequences.front();
   std::vector<std::int64_t> lengths;
@@ -117,6 +116,12 @@ PackedSequence pack_sequence(const std::vector<Tensor>& sequences) {
           first.dtype(), first.device(), sequence.dtype(), sequence.device());
     lengths.push_back(sequence.size(0));
   }
+  return lengths;
+}
+
+PackedSequence pack_sequence(const std::vector<Tensor>& sequences) {
+  const Op op("pack_sequence");
+  std::vector<std::int64_t> lengths = checked_lengths(sequences);
   return {cat(sequences), std::move(lengths)};
 }
 

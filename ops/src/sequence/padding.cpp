@@ -3,8 +3,10 @@
 #include <weft/indexing.hpp>
 #include <weft/views.hpp>
 
-#include "engine/src/node.hpp"
 #include "ops/src/tensor/indexing.hpp"
+#include "ops/src/tensor/parts.hpp"
+
+#include <algorithm>
 
 namespace weft {
 namespace detail {
@@ -77,17 +79,27 @@ using namespace detail;
 
 Tensor pad_sequence(const std::vector<Tensor>& sequences, const PadSequenceOptions& options) {
   const Op op("pad_sequence");
-  const PackedSequence packed = pack_sequence(sequences);
-  const std::int64_t width = packed.layout().max_length();
-  std::vector<std::int64_t> starts;
-  if (options.padding_side == PaddingSide::left) {
-    for (const std::int64_t length : packed.lengths()) starts.push_back(width - length);
+  const std::vector<std::int64_t> lengths = checked_lengths(sequences);
+  const std::int64_t width = std::ranges::max(lengths);
+  const std::int64_t batch_dim = options.batch_first ? 0 : 1;
+  auto place_of = [=, side = options.padding_side](std::int64_t b, std::int64_t length) {
+    const Range steps{0, side == PaddingSide::left ? width - length : 0, length};
+    return [=](const Tensor& batch) { return steps(Position{batch_dim, b}(batch)); };
+  };
+
+  const Tensor& first = sequences.front();
+  Shape shape = with_size(first.shape(), 0, width);
+  shape.insert(batch_dim, std::ssize(sequences));
+  Tensor padded = filled(shape, options.padding_value, first.dtype(), first.device());
+  for (std::int64_t b = 0; b < std::ssize(sequences); ++b) {
+    backend_of(padded).copy(view_of(place_of(b, lengths[b])(padded)), view_of(sequences[b]));
   }
-  const Padding padding{.layout = packed.layout(),
-                        .width = width,
-                        .columns = token_numbers(packed.layout(), starts),
-                        .is_on_right = starts.empty()};
-  return padded_rows(packed.data(), padding, options.batch_first, options.padding_value);
+  return record(std::move(padded), pool::Vector<Operand>(sequences.begin(), sequences.end()),
+                Repeatable{[lengths, place_of](Backward& back) {
+                  for (std::int64_t b = 0; b < std::ssize(lengths); ++b) {
+                    if (back.needs(b)) back.give(b, part_of(back.grad(), place_of(b, lengths[b])));
+                  }
+                }});
 }
 
 std::vector<Tensor> unpad_sequence(const Tensor& padded, const std::vector<std::int64_t>& lengths,
