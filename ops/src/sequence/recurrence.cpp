@@ -176,8 +176,15 @@ RecurrentState recurrence_step(RecurrentMode mode, const Tensor& x, const Recurr
   checker.weights(weights, x.shape().back());
   checker.state(state, x.shape());
   const TokenOrder order(x.dim() == 2 ? x.shape()[0] : 1, 1, true);
-  LayerResults next =
-      recurrent_layer({cell, order, x.shape(), {&weights, 1}, x, state.h, state.c, {}, {}, false});
+  LayerResults next = recurrent_layer({.cell = cell,
+                                       .order = order,
+                                       .state_shape = x.shape(),
+                                       .directions = {&weights, 1},
+                                       .x = x,
+                                       .h = state.h,
+                                       .c = state.c,
+                                       .reset = {},
+                                       .wants_output = false});
   return {.h = std::move(next.h), .c = std::move(next.c)};
 }
 
