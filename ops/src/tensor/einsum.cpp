@@ -170,8 +170,10 @@ class Contraction {
   }
 
   Term joined(const Term& first, const Term& second, const Labels& needed) const {
-    const Term a = first.summed_but_for(needed + second.labels);
-    const Term b = second.summed_but_for(needed + first.labels);
+    Term a = first.summed_but_for(needed + second.labels);
+    Term b = second.summed_but_for(needed + first.labels);
+    // A first dim that is also the result's stays first, which saves two transposes in "ij,bj->bi".
+    if (!needed.empty() && b.labels.starts_with(needed[0]) && !has(a.labels, needed[0])) std::swap(a, b);
     const Labels shared = among(a.labels, b.labels);
     const Labels batch = among(shared, needed);
     const Labels depth = without(shared, needed);

@@ -117,6 +117,8 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
   if (b.dim() == 2 && is_floating_point(a.dtype())) return times_matrix(a, b);
   if (b.dim() == 1) return squeeze(matmul(a, unsqueeze(b, 1)), -1);
   if (a.dim() == 1) return squeeze(matmul(unsqueeze(a, 0), b), -2);
+  const bool has_columns = a.dim() == 2 && b.dim() > 2 && b.size(-1) == 1;  // which are rows in memory
+  if (has_columns) return unsqueeze(matmul(squeeze(b, -1), transpose(a, 0, 1)), -1);
 
   const Shape batch = without_last_two(a.shape());
   const Shape other = without_last_two(b.shape());
