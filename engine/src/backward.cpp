@@ -78,22 +78,24 @@ class Pass {
             gradient.defined() ? gradient : filled(output.shape(), 1, output.dtype(), output.device()));
   }
 
-  // Restricts the pass to the nodes that lie between the outputs and these inputs.
-  void aim_at(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs) {
+  // Restricts the pass to the nodes that lie between its outputs and these targets, of which some may be
+  // null.
+  void aim_at(std::span<const Ref<Node>> targets) {
     std::uint64_t earliest = UINT64_MAX;
-    for (const Tensor& input : inputs) {
-      targets_[input.impl().node.get()];
-      earliest = std::min(earliest, input.impl().node->time);
+    for (const Ref<Node>& target : targets) {
+      targets_[target.get()];
+      if (target) earliest = std::min(earliest, target->time);
     }
 
     std::vector<const Node*> reached;
     std::unordered_set<const Node*> seen;
-    auto reach = [&](const Ref<Node>& node) {
-      if (node && node->time >= earliest && seen.insert(node.get()).second) reached.push_back(node.get());
+    auto reach = [&](const Node* node) {
+      if (node != nullptr && node->time >= earliest && seen.insert(node).second) reached.push_back(node);
     };
-    for (const Tensor& output : outputs) reach(output.impl().node);
+    for (const auto& [output, start] : frontier_) reach(output);
     for (std::size_t next = 0; next < reached.size(); ++next) {
-      for (const Ref<Node>& input : reached[next]->inputs) reach(input);
+      if (stops_at_targets_ && targets_.contains(reached[next])) continue;
+      for (const Ref<Node>& input : reached[next]->inputs) reach(input.get());
     }
 
     std::ranges::sort(reached, {}, &Node::time);
@@ -103,10 +105,10 @@ class Pass {
     }
   }
 
-  // Ends the pass at these nodes, before their hooks.
-  void stop_at(std::span<const Ref<Node>> nodes) {
-    for (const Ref<Node>& node : nodes) targets_[node.get()];
+  // The same, and ends the pass at the targets, before their hooks.
+  void stop_at(std::span<const Ref<Node>> targets) {
     stops_at_targets_ = true;
+    aim_at(targets);
   }
 
   // Nodes run latest first, so each has received all of its gradient by its turn.
@@ -359,10 +361,10 @@ std::vector<Tensor> Backward::take_handed(std::size_t results) {
 std::vector<Tensor> gradients_at(std::span<const Ref<Node>> ends, const std::vector<Tensor>& outputs,
                                  const std::vector<Tensor>& starts, const BackwardOptions& options) {
   Pass pass(options);
-  pass.stop_at(ends);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (starts[i].defined()) pass.start_from(outputs[i], starts[i]);
   }
+  pass.stop_at(ends);
   pass.run();
   std::vector<Tensor> gradients;
   for (const Ref<Node>& end : ends) gradients.push_back(std::move(pass.gradient_of(end)));
@@ -396,13 +398,15 @@ std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<T
     const Op op("grad");
     check(starts.empty() || starts.size() == outputs.size(), "expected {} grad_outputs, but got {}",
           outputs.size(), starts.size());
+    Nodes targets(inputs.size());
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       check(inputs[i].requires_grad(), "expected input {} to require a gradient, but it does not", i);
+      targets[i] = inputs[i].impl().node;
     }
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       pass.start_from(outputs[i], starts.empty() ? Tensor() : own_copy(starts[i]));
     }
-    pass.aim_at(outputs, inputs);
+    pass.aim_at(targets);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       check(options.allow_unused || pass.wants(inputs[i].impl().node),
             "the outputs do not depend on input {}; set allow_unused if that is expected", i);
