@@ -108,6 +108,8 @@ struct Product {
   void* row_sums = nullptr;    // [rows], receives the sums of a's rows: a bias gradient. Needs a batch of 1.
 };
 
+class Storage;
+
 using Task = std::function<void(std::int64_t index)>;
 
 class Backend {
@@ -121,6 +123,7 @@ class Backend {
 
   virtual Block allocate(std::size_t bytes) = 0;
   virtual void release(Block block) noexcept = 0;
+  virtual void note_owner(Storage& /*storage*/) {}  // of the last block; only a tracer is told
   virtual void empty_cache() = 0;
   virtual void upload(void* device, const void* host, std::size_t bytes) = 0;
   virtual void download(void* host, const void* device, std::size_t bytes) = 0;

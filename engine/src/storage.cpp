@@ -73,8 +73,9 @@ Shape contiguous_strides(const Shape& shape) {
 
 Tensor allocate(const Shape& shape, DType dtype, Device device) {
   const std::int64_t numel = checked_numel(shape);
-  return tensor_over(Ref<Storage>::make(device.backend(), numel * element_size(dtype)), shape, numel, dtype,
-                     device);
+  auto storage = Ref<Storage>::make(device.backend(), numel * element_size(dtype));
+  if (this_thread.tracer != nullptr) this_thread.tracer->note_owner(*storage);
+  return tensor_over(std::move(storage), shape, numel, dtype, device);
 }
 
 Tensor filled(const Shape& shape, Scalar value, DType dtype, Device device) {

@@ -97,6 +97,9 @@ const std::vector<std::pair<const char*, Mix>> mixes{
     {"frozen weight", [](auto& p, auto& a, auto& b) { return linear(a + b, p.weight.detach(), p.vector); }},
     {"fused linear", [](auto& p, auto& a, auto& b) { return fused_linear(a, p.weight, p.vector, {.activation = Activation::gelu, .residual = b}); }},
     {"product with a vector", [](auto& p, auto& a, auto& b) { return unsqueeze(matmul(a, p.vector), 1) * b; }},
+    {"weight on the left", [](auto& p, auto& a, auto& b) { return einsum("ij,bj->bi", {p.weight, a}) * squeeze(matmul(p.weight, unsqueeze(b, 2)), 2); }},
+    {"vector on the left", [](auto& p, auto& a, auto& b) { return unsqueeze(einsum("k,bk->b", {p.vector, a}), 1) * b; }},
+    {"captured, with no slope", [](auto& p, auto& a, auto& b) { return a * sign(p.vector) + b; }},
     {"cat", [](auto& p, auto& a, auto& b) { return linear(cat({a, b}, 1), p.wide); }},
     {"cat with a captured row", [](auto& p, auto& a, auto& b) { return linear(cat({expand(p.vector, a.shape()), a * b}, 1), p.wide); }},
     {"made in the step", [](auto& p, auto& a, auto& b) { return linear(cos(zeros_like(a) + p.vector), p.weight) * a + ones_like(b) * b; }},
@@ -256,6 +259,37 @@ TEST_CASE("a state that no gradient reaches stays out of a traced backward pass"
   sum(scan(step, {ones({4, 1}), {4}}, {zeros({1, 1})}, {.parallel = true}).output.data()).backward();
   CHECK(used.grad().item<float>() == 4);
   CHECK_FALSE(unused.grad().defined());
+}
+
+TEST_CASE("a state needs a gradient only if one can come through it") {
+  const Tensor weight = ones({1}, {.requires_grad = true});
+  const Tensor buffer = ones({1});
+  auto step = [&](const Tensor& tokens, const Tensors& state) {
+    const Tensor h = state[0] + tokens * weight + state[2] * buffer;
+    return ScanStep{h, {h, state[0], state[2], state[3] + 1, h.detach()}};
+  };
+  const ScanResult result =
+      scan(step, {ones({4, 1}), {4}}, Tensors(5, ones({1, 1})), {.parallel = GENERATE(false, true)});
+  for (std::size_t i = 0; i < result.state.size(); ++i) CHECK(result.state[i].requires_grad() == (i < 2));
+
+  mul_(buffer, 2);  // which no derivative needs
+  sum(result.state[1]).backward();
+  CHECK(weight.grad().item<float>() == 3);
+}
+
+TEST_CASE("a tensor that a traced step leaves outside itself may be dropped") {
+  const Tensor x = ones({4, 3}, {.requires_grad = true});
+  Tensor last;
+  auto step = [&](const Tensor& tokens, const Tensors&) {
+    last = (tokens * 2).detach();
+    return ScanStep{tanh(tokens)};
+  };
+  const Tensor loss = sum(scan(step, {x, {4}}, {}, {.parallel = true}).output.data());
+  const Shape shape = std::exchange(last, {}).shape();
+  Tensors bystanders(50);
+  for (Tensor& bystander : bystanders) bystander = zeros(shape);
+  grad(loss, {x}, {.create_graph = true});
+  CHECK_FALSE(any(stack(bystanders)).item<bool>());
 }
 
 TEST_CASE("a traced scan sees each change to a weight") {

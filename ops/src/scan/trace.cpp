@@ -60,10 +60,21 @@ void Trace::allocated(Block block, std::size_t bytes) {
   buffers.push_back({block, static_cast<std::int64_t>(bytes)});
 }
 
+void Trace::note_owner(Storage& storage) {
+  if (const std::optional<BufferId> id = find(storage.data())) buffers[*id].owner = &storage;
+}
+
+void Trace::hold_survivors() {
+  for (const Buffer& buffer : buffers) {
+    if (buffer.owner != nullptr) survivors_.push_back(Ref<Storage>::share(*buffer.owner));
+  }
+}
+
 bool Trace::released(Block block) noexcept {
   const std::optional<BufferId> id = find(block.data);
   if (!id || *id < inherited) return false;
   buffers[*id].is_released = true;
+  buffers[*id].owner = nullptr;
   return true;
 }
 

@@ -28,6 +28,7 @@ struct Buffer {
 
   Block block;
   std::int64_t bytes;
+  Storage* owner = nullptr;  // until it is released
   Kind kind = Kind::constant;
   bool is_written = false;
   bool is_read_later = false;  // as it is now, by a call that has yet to run
@@ -68,6 +69,7 @@ class Trace {
   Trace& operator=(const Trace&) = delete;
 
   void allocated(Block block, std::size_t bytes);
+  void note_owner(Storage& storage);
   // The trace takes the block over, as later calls may need it. False where it is not one of the trace's.
   bool released(Block block) noexcept;
 
@@ -75,6 +77,9 @@ class Trace {
 
   // The same tensor, which now lives as long as the trace.
   const Tensor& hold(Tensor constant) { return held_.emplace_back(std::move(constant)); }
+
+  // The same for all that is still alive, as the step may have left a tensor where its user can drop it.
+  void hold_survivors();
 
   // Of the memory that the address lies in.
   Buffer::Kind kind_at(const void* address) const;
@@ -99,6 +104,7 @@ class Trace {
   void note_later_reads(const KernelCall& call);
 
   std::vector<Tensor> held_;
+  std::vector<Ref<Storage>> survivors_;
 };
 
 }  // namespace weft::detail::loops

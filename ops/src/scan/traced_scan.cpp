@@ -2,6 +2,7 @@
 // the derivative of that one call in the same way, so ops need nothing of their own to be traced.
 #include <weft/autograd.hpp>
 #include <weft/cpu.hpp>
+#include <weft/reductions.hpp>
 
 #include "ops/src/scan/traced_step.hpp"
 #include "ops/src/scan/tracer.hpp"
@@ -80,6 +81,31 @@ void trace_step(const ScanFunction& function, TracedStep& step, Ports& ports, bo
   step.blanks.push_back(blank(output.shape(), output.dtype(), output.device()));
 }
 
+// Every floating dummy state asks for a gradient, as a state may come to need one at a later step. This takes
+// those that never do out of the graph, and the results that depend on nothing else.
+void drop_constant_states(TracedStep& step, const Tensors& initial) {
+  Nodes constant;
+  for (std::size_t i = 0; i < initial.size(); ++i) {
+    if (step.inputs[1 + i] && !initial[i].requires_grad()) constant.push_back(step.inputs[1 + i]);
+  }
+  auto varies = [&](const Ref<Node>& output) {
+    return constant.empty() || std::ranges::any_of(sources_in_step({output}), [&](const Ref<Node>& source) {
+             return !contains(constant, source);
+           });
+  };
+  for (std::size_t known = 0; known != constant.size();) {
+    known = constant.size();
+    for (std::size_t i = 1; i < step.outputs.size(); ++i) {
+      if (varies(step.outputs[i]))
+        std::erase_if(constant, [&](const Ref<Node>& node) { return node.get() == step.inputs[i].get(); });
+    }
+  }
+  for (std::size_t i = 0; i < step.outputs.size(); ++i) {
+    if (!varies(step.outputs[i])) step.outputs[i] = {};
+    if (contains(constant, step.inputs[i])) step.inputs[i] = {};
+  }
+}
+
 // What the graph saved is still alive. A state that only passes through is the same at every step.
 void keep_saved_buffers(Trace& trace, const Ports& ports) {
   for (Buffer& buffer : trace.buffers) buffer.is_kept = !buffer.is_released;
@@ -125,10 +151,14 @@ Tensors trace_derivative(const TracedStep& step, const std::vector<bool>& has_gr
     if (has_gradient[i])
       port.out = way_out(trace, gradients[i].defined() ? gradients[i] : step.blanks[i], ports, port);
   }
-  for (const Tensor& captured : std::span(gradients).subspan(outputs.size())) {
-    require(!captured.defined() || trace.kind_at(data_of(captured)) == Buffer::Kind::total);
-  }
   return gradients;
+}
+
+// A captured tensor's gradient must be a sum over rows, unless it is zero, as that of `sign` is.
+bool is_right_for_all_rows(const Tensor& gradient, const Trace& trace) {
+  if (!gradient.defined()) return true;
+  const Buffer::Kind kind = trace.kind_at(data_of(gradient));
+  return kind == Buffer::Kind::total || (kind == Buffer::Kind::constant && !any(gradient).item<bool>());
 }
 
 std::optional<Tensors> replayed_gradients(const TracedStep& step, const Tensors& grads) {
@@ -138,6 +168,9 @@ std::optional<Tensors> replayed_gradients(const TracedStep& step, const Tensors&
   Tensors gradients;
   if (!is_traced(trace, [&] { gradients = trace_derivative(step, has_gradient, trace, ports); }))
     return std::nullopt;
+  for (const Tensor& captured : std::span(gradients).subspan(step.outputs.size())) {
+    if (!is_right_for_all_rows(captured, trace)) return std::nullopt;
+  }
 
   const SequenceLayout& layout = *step.layout;
   if (ports.tokens[1].out) {
@@ -174,10 +207,12 @@ std::optional<ScanResult> traced_scan(const ScanFunction& function, const ScanIn
   step->layout = inputs.tokens.layout();
   step->numbers = inputs.numbers;
   step->runs = runs;
+  step->trace.hold_survivors();
 
   Tensors sources{tokens};
   sources.insert(sources.end(), inputs.state.begin(), inputs.state.end());
   const Nodes dummies = step->inputs;
+  drop_constant_states(*step, inputs.state);
   for (const Ref<Node>& source : sources_in_step(step->outputs)) {
     if (contains(dummies, source)) continue;
     step->inputs.push_back(source);
@@ -204,6 +239,10 @@ std::optional<ScanResult> traced_scan(const ScanFunction& function, const ScanIn
         if (!gradients) gradients = revisit_steps(step, node, grads, back.is_recorded());
         for (std::size_t i = 0; i < gradients->size(); ++i) back.give(i, std::move((*gradients)[i]));
       });
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    const bool may_pass_through = i > 0 && step->inputs[i];  // as an empty sequence's state does
+    if (!step->outputs[i] && !may_pass_through) results[i] = results[i].detach();
+  }
   return ScanResult{inputs.tokens.with_data(results[0]), Tensors(results.begin() + 1, results.end())};
 }
 

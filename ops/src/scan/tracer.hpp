@@ -19,6 +19,7 @@ class Tracer final : public Backend, FusedKernels {
 
   Block allocate(std::size_t bytes) override;
   void release(Block block) noexcept override;
+  void note_owner(Storage& storage) override { trace_.note_owner(storage); }
   void empty_cache() override {}
   void upload(void* device, const void* host, std::size_t bytes) override;
   void download(void* /*host*/, const void* /*device*/, std::size_t /*bytes*/) override { synchronize(); }
