@@ -36,9 +36,13 @@ subdir('nn')
 # They are optimized in every build type, as they are a hundred times slower without.
 # They keep vectors in structs, which those of no fixed size (SVE, RISC-V) do not allow.
 vector_targets = {'baseline': ['-DHWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)']}
-if host_machine.cpu_family() == 'x86_64'
-  vector_targets += {'avx2': ['-DHWY_BASELINE_TARGETS=HWY_AVX2'], 'avx512': ['-DHWY_BASELINE_TARGETS=HWY_AVX3']}
-endif
+target_defines = []
+foreach target, highway_name : {'avx2': 'HWY_AVX2', 'avx512': 'HWY_AVX3'}
+  if host_machine.cpu_family() == 'x86_64' and target in get_option('cpu_targets')
+    vector_targets += {target: ['-DHWY_BASELINE_TARGETS=' + highway_name]}
+    target_defines += '-DWEFT_HAS_' + target.to_upper()
+  endif
+endforeach
 vector_kernels = []
 foreach target, target_args : vector_targets
   vector_kernels += static_library('weft-' + target, vector_sources,
@@ -49,7 +53,7 @@ foreach target, target_args : vector_targets
 endforeach
 
 weft_library = library('weft', engine_sources, ops_sources, cpu_sources, nn_sources,
-  cpp_args: library_args, link_args: cpp.get_supported_link_arguments('-Wl,-Bsymbolic-functions'),
+  cpp_args: library_args + target_defines, link_args: cpp.get_supported_link_arguments('-Wl,-Bsymbolic-functions'),
   link_whole: vector_kernels, include_directories: private_includes,
   dependencies: [fmt, json, highway, openblas, openmp, threads], soversion: soversion, install: true)
 weft = declare_dependency(link_with: weft_library, include_directories: public_includes, dependencies: threads)

@@ -24,8 +24,10 @@ struct Target {
 
 // Best first.
 constexpr std::array targets{
-#if defined(__x86_64__)
+#ifdef WEFT_HAS_AVX512
     Target{"avx512", HWY_AVX3, avx512::kernels},
+#endif
+#ifdef WEFT_HAS_AVX2
     Target{"avx2", HWY_AVX2, avx2::kernels},
 #endif
     Target{"baseline", 0, baseline::kernels},
