@@ -119,7 +119,7 @@ TEST_CASE("each sequence keeps its place, and gets the result that it has alone"
 
 TEST_CASE("a lone sequence without gradients gets the result that it has with them") {
   const Kind kind = each_kind();
-  const std::int64_t hidden = GENERATE(1, 16, 37);
+  const std::int64_t hidden = GENERATE(1, 16, 37, 75);
   manual_seed(3);
   const nn::Recurrent rnn = make(kind, 3, hidden, {.num_layers = 2, .bidirectional = true});
   const PackedSequence x(randn({40, 3}), GENERATE(Lengths{40}, Lengths{0, 40}));

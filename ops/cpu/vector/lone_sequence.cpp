@@ -91,6 +91,7 @@ template <Cell Kind, class T>
     store(c + part.offset, initial(layer.initial_c, part));
   }
 
+  const bool fits_cache = gates * hidden * room * sizeof(T) <= 24 << 10;
   const std::int64_t steps = layer.schedule.steps;
   const auto* const inputs = static_cast<const T*>(layer.directions[direction].gates);
   T* const outputs = static_cast<T*>(results.output) + direction * hidden;
@@ -108,11 +109,16 @@ template <Cell Kind, class T>
       store(next_h + offset, next);
       Part<T>{offset, hidden - offset}.store(outputs + row * output_stride, next);
     };
-    for (const Part<T> part : Parts<T>{hidden}) {
+    // Every other step goes through the units backwards, and so begins with the weights that are in cache.
+    const std::int64_t advance = step % 2 == 0 || fits_cache ? lane_count<T> : -lane_count<T>;
+    const std::int64_t first = advance > 0 ? 0 : room - lane_count<T>;
+    const std::int64_t last = room - lane_count<T> - first;
+    for (std::int64_t offset = first; offset != last + advance; offset += advance) {
+      const Part<T> part{offset, hidden - offset};
       auto input = [&](int gate)
                        WEFT_INLINE_LAMBDA { return part.load(inputs + (row * gates + gate) * hidden); };
       const auto sums = gate_sums<gates>(panels + part.offset * gates * (hidden + 1), h, hidden);
-      if (part.offset > 0) finish(part.offset - lane_count<T>);
+      if (offset != first) finish(offset - advance);
       if constexpr (Kind == Cell::lstm) {
         const auto opened = formula::lstm_gates<Lanes<T>>(
             {input(0) + sums[0], input(1) + sums[1], input(2) + sums[2], input(3) + sums[3]});
@@ -126,7 +132,7 @@ template <Cell Kind, class T>
         unsquashed = opened.candidate;
       }
     }
-    finish(room - lane_count<T>);
+    finish(last);
   }
 
   std::copy_n(h, hidden, static_cast<T*>(results.final_h) + direction * hidden);
