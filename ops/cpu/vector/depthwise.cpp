@@ -6,6 +6,7 @@
 #include "ops/cpu/parallel.hpp"
 #include "ops/cpu/scratch.hpp"
 #include "ops/cpu/vector/lanes.hpp"
+#include "ops/cpu/vector_kernels.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace weft::detail::cpu::WEFT_TARGET {
@@ -14,15 +15,26 @@ namespace {
 // One sequence's steps in one channel, as if they lay `spacing` apart among zeros.
 template <class T>
 struct Line {
-  const T* data;
+  T* data;
   std::int64_t steps;
   std::int64_t spacing = 1;
 
+  WEFT_INLINE std::int64_t steps_before(std::int64_t place) const {
+    return std::max<std::int64_t>(spacing > 1 ? divide_up(place, spacing) : place, 0);
+  }
+
   // Copies `count` places from `first`, and zeros after them to the end of a vector.
   WEFT_INLINE void stage(T* to, std::int64_t first, std::int64_t count) const {
-    const std::int64_t begin = divide_up(std::max<std::int64_t>(first, 0), spacing);
-    const std::int64_t end = std::min(steps, divide_up(std::max<std::int64_t>(first + count, 0), spacing));
-    for (std::int64_t i = 0; i < count; i += lane_count<T>) store(to + i, 0);
+    const std::int64_t begin = steps_before(first);
+    const std::int64_t end = std::min(steps, steps_before(first + count));
+    if (spacing == 1 && begin < end && begin - first <= lane_count<T> &&
+        first + count - end <= lane_count<T>) {
+      store(to, 0);  // a call to `memset` would take as long as a short line's arithmetic
+      store(to + end - first, 0);
+      store(to + end - first + lane_count<T>, 0);
+    } else {
+      std::fill_n(to, round_up(count, lane_count<T>), 0);
+    }
     if (spacing > 1) {
       for (std::int64_t i = begin; i < end; ++i) to[i * spacing - first] = data[i];
       return;
@@ -40,7 +52,7 @@ struct Filter {
   std::int64_t dilation;
   T bias = 0;
 
-  // out[i] = bias + the sum over k of weights[k] * in[i + k * dilation]. Writes whole blocks of vectors.
+  // out[i] = bias + the sum over k of weights[k] * in[i + k * dilation]. Reads whole blocks of vectors.
   template <int Vectors = 8>
   WEFT_INLINE void apply(T* out, const T* in, std::int64_t count) const {
     constexpr std::int64_t block = Vectors * lane_count<T>;
@@ -55,9 +67,12 @@ struct Filter {
           sums[v] = mul_add(weight, load(in + k * dilation + v * lane_count<T>), sums[v]);
       }
 #pragma GCC unroll 8
-      for (int v = 0; v < Vectors; ++v) store(out + v * lane_count<T>, sums[v]);
+      for (int v = 0; v < Vectors; ++v) {
+        if (v * lane_count<T> < count)
+          Part<T>{v * lane_count<T>, count - v * lane_count<T>}.store(out, sums[v]);
+      }
     }
-    if constexpr (Vectors > 2) apply<2>(out, in, count);
+    if constexpr (Vectors > 2) apply<Vectors / 2>(out, in, count);
   }
 };
 
@@ -93,27 +108,27 @@ class Depthwise {
         results_(stretch_ + slack),
         totals_(problem.wanted == ConvolutionFactor::weight ? sliding_.taps * lane_count<T> : 0) {}
 
-  void run(std::int64_t channel) const {
-    T* weights = static_cast<T*>(problem_.weight) + channel * sliding_.taps;
-    if (totals_.data() != nullptr) std::fill_n(totals_.data(), sliding_.taps * lane_count<T>, 0);
-    const T bias = problem_.bias != nullptr ? static_cast<const T*>(problem_.bias)[channel] : 0;
-    for (std::int64_t sequence = 0; sequence < problem_.x.sequences; ++sequence) {
-      T* x = problem_.x.template line<T>(sequence, channel);
-      T* y = problem_.y.template line<T>(sequence, channel);
-      const Line<T> inputs{x, problem_.x.steps(sequence)};
-      const Line<T> outputs{y, problem_.y.steps(sequence), sliding_.stride};
-      if (problem_.wanted == ConvolutionFactor::y) {
-        filter({weights, 1, sliding_.taps, sliding_.dilation, bias}, inputs, sliding_.padding, y, outputs);
-      } else if (problem_.wanted == ConvolutionFactor::x) {
-        filter({weights + sliding_.taps - 1, -1, sliding_.taps, sliding_.dilation}, outputs,
-               sliding_.span() - 1 - sliding_.padding, x, inputs);
-      } else {
-        add_to_totals(inputs, outputs);
+  // Writes y or x, line after line as they lie in memory.
+  void filter_lines(Range channels) const {
+    const std::int64_t sequences = problem_.x.sequences;
+    const bool is_packed = problem_.x.offsets != nullptr;
+    for (std::int64_t outer = 0; outer < (is_packed ? channels.size() : sequences); ++outer) {
+      for (std::int64_t inner = 0; inner < (is_packed ? sequences : channels.size()); ++inner) {
+        filter_line(is_packed ? inner : outer, channels.begin + (is_packed ? outer : inner));
       }
     }
-    if (totals_.data() == nullptr) return;
-    for (std::int64_t k = 0; k < sliding_.taps; ++k)
-      weights[k] = sum_of(load(totals_.data() + k * lane_count<T>));
+  }
+
+  void write_weights(Range channels) const {
+    for (std::int64_t channel = channels.begin; channel < channels.end; ++channel) {
+      std::fill_n(totals_.data(), sliding_.taps * lane_count<T>, 0);
+      for (std::int64_t sequence = 0; sequence < problem_.x.sequences; ++sequence) {
+        add_to_totals(input_line(sequence, channel), output_line(sequence, channel));
+      }
+      T* weights = static_cast<T*>(problem_.weight) + channel * sliding_.taps;
+      for (std::int64_t k = 0; k < sliding_.taps; ++k)
+        weights[k] = sum_of(load(totals_.data() + k * lane_count<T>));
+    }
   }
 
  private:
@@ -121,17 +136,36 @@ class Depthwise {
 
   static std::int64_t places(Line<T> line) { return (line.steps - 1) * line.spacing + 1; }
 
-  // Writes `out`, whose steps and spacing `like` gives.
-  WEFT_INLINE void filter(Filter<T> taps, Line<T> in, std::int64_t padding, T* out, Line<T> like) const {
-    for (std::int64_t first = 0; first < places(like); first += stretch_) {
-      const std::int64_t count = std::min(stretch_, places(like) - first);
+  WEFT_INLINE Line<T> input_line(std::int64_t sequence, std::int64_t channel) const {
+    return {problem_.x.template line<T>(sequence, channel), problem_.x.steps(sequence)};
+  }
+  WEFT_INLINE Line<T> output_line(std::int64_t sequence, std::int64_t channel) const {
+    return {problem_.y.template line<T>(sequence, channel), problem_.y.steps(sequence), sliding_.stride};
+  }
+
+  WEFT_INLINE void filter_line(std::int64_t sequence, std::int64_t channel) const {
+    const T* weights = static_cast<T*>(problem_.weight) + channel * sliding_.taps;
+    const Line<T> x = input_line(sequence, channel);
+    const Line<T> y = output_line(sequence, channel);
+    if (problem_.wanted == ConvolutionFactor::y) {
+      const T bias = problem_.bias != nullptr ? static_cast<const T*>(problem_.bias)[channel] : 0;
+      filter({weights, 1, sliding_.taps, sliding_.dilation, bias}, x, sliding_.padding, y);
+    } else {
+      filter({weights + sliding_.taps - 1, -1, sliding_.taps, sliding_.dilation}, y,
+             sliding_.span() - 1 - sliding_.padding, x);
+    }
+  }
+
+  WEFT_INLINE void filter(Filter<T> taps, Line<T> in, std::int64_t padding, Line<T> out) const {
+    for (std::int64_t first = 0; first < places(out); first += stretch_) {
+      const std::int64_t count = std::min(stretch_, places(out) - first);
       in.stage(staged_.data(), first - padding, count + sliding_.span() - 1);
-      taps.apply(results_.data(), staged_.data(), count);
-      if (like.spacing == 1) {
-        for (const Part<T> part : Parts<T>{count})
-          part.store(out + first, load(results_.data() + part.offset));
+      if (out.spacing == 1) {
+        taps.apply(out.data + first, staged_.data(), count);
       } else {
-        for (std::int64_t i = 0; i < count; i += like.spacing) *out++ = results_[i];
+        taps.apply(results_.data(), staged_.data(), round_up(count, lane_count<T>));
+        kernels().copy(patch_at(out.data + out.steps_before(first), 0, 1),
+                       patch_at(results_.data(), 0, out.spacing), {1, out.steps_before(count)});
       }
     }
   }
@@ -173,7 +207,8 @@ bool convolve_depthwise(const Convolution& problem) {
     parallel_for(problem.groups, outputs * (1 + sliding.taps / 4), [&](Range channels) {
       const FlushSubnormals flush;
       const Depthwise<T> work(problem);
-      for (std::int64_t channel = channels.begin; channel < channels.end; ++channel) work.run(channel);
+      problem.wanted == ConvolutionFactor::weight ? work.write_weights(channels)
+                                                  : work.filter_lines(channels);
     });
   });
   return true;
