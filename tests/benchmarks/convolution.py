@@ -77,7 +77,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./run bench convolution", description=__doc__)
     parser.add_argument("--build", type=Path, required=True, help="Meson's build folder")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=9)
     options = parser.parse_args()
     with (
         Worker([programs.program(options.build, "convolution")], OMP_NUM_THREADS=options.threads) as weft,
