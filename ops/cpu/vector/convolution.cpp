@@ -75,14 +75,15 @@ class Tiles {
 
   void write_y() {
     for_each_tile({0, problem_.groups}, [&](std::int64_t group, std::int64_t columns) {
-      const bool is_in_x = are_windows_in_x();
-      Panels<T>::multiply({outs_,
-                           is_in_x ? columns : round_up(columns, lane_count<T>),
-                           depth_,
-                           {weights(problem_.weight, group), depth_},
-                           is_in_x ? windows_in_x(group) : gathered_windows(group),
-                           outputs_.data(),
-                           pitch_});
+      if (are_windows_in_x()) return write_y_from_x(group);
+      Panels<T>::multiply({.rows = outs_,
+                           .columns = round_up(columns, lane_count<T>),
+                           .depth = depth_,
+                           .a = {weights(problem_.weight, group), depth_},
+                           .b = gathered_windows(group),
+                           .out = outputs_.data(),
+                           .out_stride = pitch_,
+                           .b_is_cached = depth_ <= 1024});
       write_outputs(group);
     });
   }
@@ -109,7 +110,7 @@ class Tiles {
   void write_weight(T* weight) {
     std::fill_n(weight, problem_.y.channels * depth_, 0);
     for_each_tile({0, problem_.groups}, [&](std::int64_t group, std::int64_t columns) {
-      const Strided<T> windows = are_windows_in_x() ? windows_in_x(group) : gathered_windows(group);
+      const Strided<T> windows = gathered_windows(group);
       read_outputs(group);
       Panels<T>::multiply({outs_,
                            depth_,
@@ -135,8 +136,11 @@ class Tiles {
   template <class Body>
   void for_each_tile(Range groups, const Body& body) {
     const Signal& y = problem_.y;
-    for (std::int64_t first = positions_.begin; first < positions_.end; first += width_) {
-      const std::int64_t end = std::min(first + width_, positions_.end);
+    for (std::int64_t first = positions_.begin, end = 0; first < positions_.end; first = end) {
+      end = std::min(first + width_, positions_.end);
+      // A long sequence's last tile ends with it, so that each of its tiles is a single run.
+      if (const std::int64_t own = y.sequence_at(first); y.steps(own) > 4 * width_)
+        end = std::min(end, y.start(own + 1));
       runs_ = {};
       for (std::int64_t at = first; at < end; at += runs_.back().count) {
         const std::int64_t sequence = y.sequence_at(at);
@@ -189,12 +193,27 @@ class Tiles {
     return {windows_.data(), pitch_};
   }
 
-  // Those of a single line, such as a waveform, need no gathering.
-  bool are_windows_in_x() const { return ins_ == 1 && runs_.size() == 1 && are_windows_a_transpose(); }
+  // The long windows of a single line, such as a waveform, need no gathering.
+  bool are_windows_in_x() const {
+    return ins_ == 1 && taps_ > outs_ && runs_.size() == 1 && are_windows_a_transpose();
+  }
 
-  Strided<T> windows_in_x(std::int64_t group) const {
-    return {problem_.x.template line<T>(runs_[0].sequence, group) + overlaps_[0].step, 1,
-            problem_.sliding.stride};
+  // By the transposed product, whose left side is read where it lies.
+  void write_y_from_x(std::int64_t group) const {
+    const ColumnRun& run = runs_[0];
+    const T* biases = static_cast<const T*>(problem_.bias);
+    const T* x = problem_.x.template line<T>(run.sequence, group) + overlaps_[0].step;
+    Panels<T>::multiply({.rows = run.count,
+                         .columns = outs_,
+                         .depth = taps_,
+                         .a = {x, problem_.sliding.stride},
+                         .b = {weights(problem_.weight, group), 1, taps_},
+                         .out = outputs_.data(),
+                         .out_stride = outs_,
+                         .bias = biases != nullptr ? biases + group * outs_ : nullptr});
+    T* y = problem_.y.template line<T>(run.sequence, group * outs_) + run.step;
+    kernels().copy(patch_at(y, problem_.y.channel_stride(), 1), patch_at(outputs_.data(), 1, outs_),
+                   {outs_, run.count});
   }
 
   // Long windows far apart, none of which meets the padding, are the rows of a matrix.

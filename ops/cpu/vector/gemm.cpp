@@ -266,7 +266,7 @@ void Panels<T>::multiply(const Gemm<T>& gemm) {
   const bool is_column = gemm.columns == 1 && gemm.out_stride == 1;
   const bool by_dots = (gemm.rows <= 4 || is_column) && gemm.a.column_stride == 1 && gemm.b.row_stride == 1;
   const bool b_is_readable = gemm.b.column_stride == 1 && gemm.columns % lane_count<T> == 0;
-  const bool packing_pays = gemm.rows > 2 * tile_rows &&
+  const bool packing_pays = gemm.rows > (gemm.b_is_cached ? 2 * band_rows : 2 * tile_rows) &&
                             gemm.depth * gemm.columns > (gemm.rows > 4 * tile_rows ? small_b : 2 * small_b);
   const bool in_place = gemm.depth == 0 || (b_is_readable && !packing_pays);
   const bool blocked = !by_dots && !in_place && gemm.columns > 0;

@@ -43,7 +43,8 @@ struct Gemm {
   bool accumulate = false;
   T* row_sums = nullptr;  // of a
   const Epilogue* epilogue = nullptr;
-  bool rounded = false;  // operands go to bfloat16 wherever b is packed
+  bool rounded = false;      // operands go to bfloat16 wherever b is packed
+  bool b_is_cached = false;  // so that only many rows of a repay packing it
 
   void finish() const {
     if (epilogue != nullptr) epilogue->finish(out, rows, columns);
