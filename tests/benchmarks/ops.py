@@ -4,12 +4,9 @@ The cases are in op_cases.cpp. PyTorch is called from Python, which adds about a
 """
 
 import argparse
-import atexit
 import os
 import re
-import signal
 import statistics
-import subprocess
 import sys
 import time
 import warnings
@@ -19,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import programs
+from workers import Worker
 
 # PyTorch's threads would spin for 200 ms after each turn, on the cores that Weft is about to be timed on.
 SPIN_MILLISECONDS = 1
@@ -86,12 +84,11 @@ class Result:
         return f"{self.ratio:6.2f} {self.ours * 1e6:10.2f} {self.theirs * 1e6:10.2f}  {self.label}"
 
 
-class Worker:
-    """The program of ops.cpp. It is stopped during PyTorch's turns, so that its idle threads take nothing."""
+class OpsWorker(Worker):
+    """The program of ops.cpp."""
 
     def __init__(self, path: Path) -> None:
-        self.process = subprocess.Popen([path], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-        atexit.register(self.process.kill)
+        super().__init__([path])
         lines = [line.split("\t") for line in iter(self.read, "")]
         self.ops = {line[1] for line in lines if line[0] == "op"}
         self.untimed = {line[1]: line[2] for line in lines if line[0] == "untimed"}
@@ -99,15 +96,11 @@ class Worker:
         self.cases = [Case(number, *fields) for number, fields in enumerate(listed)]
 
     def send(self, *words: object) -> None:
-        self.process.send_signal(signal.SIGCONT)
         print(*words, file=self.process.stdin, flush=True)
 
-    def seconds_for(self, *case: object) -> float:
+    def seconds_for(self, case: Case, threads: int, variables: str) -> float:
         time.sleep(2 * SPIN_MILLISECONDS / 1000)
-        self.send("time", *case)
-        seconds = float(self.read())
-        self.process.send_signal(signal.SIGSTOP)
-        return seconds
+        return float(self.ask(f"time {case.number} {threads} {variables}"))
 
     def read(self) -> str:
         assert self.process.stdout is not None
@@ -186,7 +179,7 @@ def passes(case: Case, inputs: dict[str, Any]) -> Iterator[tuple[str, Callable[[
 
 
 def measure(
-    worker: Worker, cases: list[Case], setting: Setting, dtype: str, threads: list[int]
+    worker: OpsWorker, cases: list[Case], setting: Setting, dtype: str, threads: list[int]
 ) -> Iterator[Result]:
     cases = [case for case in cases if case.runs_in(setting, dtype)]
     if not cases:
@@ -201,7 +194,7 @@ def measure(
                 label = f"{case.expression}: {direction}, {setting.name}, {DTYPES[dtype]}, threads {count}"
                 ours = theirs = float("inf")
                 for _ in range(2):  # a miss is timed again, as it may have been chance
-                    ours = min(ours, worker.seconds_for(case.number, count, variables))
+                    ours = min(ours, worker.seconds_for(case, count, variables))
                     theirs = min(theirs, seconds_for(work))
                     if ours <= LIMIT * theirs:
                         break
@@ -235,17 +228,17 @@ def main() -> None:
     warnings.simplefilter("ignore")
     torch.manual_seed(0)
 
-    worker = Worker(programs.program(arguments.build, "ops"))
-    if unknown := set(arguments.ops) - {case.op for case in worker.cases}:
-        parser.error(f"no case for {', '.join(sorted(unknown))}")
-    cases = [case for case in worker.cases if not arguments.ops or case.op in arguments.ops]
-    results = [
-        result
-        for setting in SETTINGS
-        if not arguments.settings or setting.name in arguments.settings
-        for dtype in DTYPES
-        for result in measure(worker, cases, setting, dtype, arguments.threads)
-    ]
+    with OpsWorker(programs.program(arguments.build, "ops")) as worker:
+        if unknown := set(arguments.ops) - {case.op for case in worker.cases}:
+            parser.error(f"no case for {', '.join(sorted(unknown))}")
+        cases = [case for case in worker.cases if not arguments.ops or case.op in arguments.ops]
+        results = [
+            result
+            for setting in SETTINGS
+            if not arguments.settings or setting.name in arguments.settings
+            for dtype in DTYPES
+            for result in measure(worker, cases, setting, dtype, arguments.threads)
+        ]
     summarise(results, arguments.threads, arguments.show)
     for ops, reason in worker.untimed.items() if not arguments.ops else ():
         print(f"not timed: {ops} ({reason})")

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Self
 
 HERE = Path(__file__).resolve().parent
 SENTENCE_LENGTHS = [int(word) for word in (HERE / "sentence_lengths.txt").read_text().split()]
@@ -57,7 +58,7 @@ class Worker:
             env=os.environ | {name: str(value) for name, value in environment.items()},
         )
 
-    def __enter__(self) -> "Worker":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
