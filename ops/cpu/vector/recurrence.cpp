@@ -37,6 +37,8 @@ struct Group {
     return layer.schedule.row(first + member * groups, step, direction == 1);
   }
 
+  // The rows from a token to the one that follows it in this direction.
+  std::int64_t onward() const { return token(0, 1) - token(0, 0); }
   bool clears(std::int64_t member, std::int64_t step) const {
     return layer.clears(first + member * groups, step, direction == 1);
   }
@@ -113,6 +115,12 @@ struct GateRow {
   WEFT_INLINE GruGates<Lanes<T>> load_three(Part<T> part) const {
     return {part.load(data), part.load(data + stride), part.load(data + 2 * stride)};
   }
+  // Of the token that lies some rows further on.
+  WEFT_INLINE void prefetch(Part<T> part, std::int64_t count, std::int64_t rows) const {
+#pragma GCC unroll 4
+    for (std::int64_t gate = 0; gate < count; ++gate)
+      __builtin_prefetch(data + part.offset + (rows * count + gate) * stride);
+  }
   WEFT_INLINE void store(Part<T> part, const LstmGates<Lanes<T>>& values) const {
     part.store(data, values.input);
     part.store(data + stride, values.forget);
@@ -133,14 +141,24 @@ struct Token {
   GateRow<T> gates;
   T* previous;
   T* memory;
+  std::int64_t ahead;  // the rows to this sequence's token in the loop's next step
 
-  WEFT_INLINE Token(const Recurrence& layer, const Recurrence::Direction& buffers, std::int64_t row)
+  WEFT_INLINE Token(const Recurrence& layer, const Recurrence::Direction& buffers, std::int64_t row,
+                    std::int64_t rows_ahead)
       : hidden(layer.hidden),
         gates{static_cast<T*>(buffers.gates) + row * gate_count(layer.cell) * hidden, hidden},
         previous(row_of<T>(buffers.previous, row, layer.h_width())),
-        memory(row_of<T>(buffers.memory, row, hidden)) {}
+        memory(row_of<T>(buffers.memory, row, hidden)),
+        ahead(rows_ahead) {}
 
   WEFT_INLINE bool is_training() const { return previous != nullptr; }
+
+  // Each sequence reads its rows in order, but a processor foresees only a few such streams.
+  WEFT_INLINE void prefetch_next(Part<T> part, std::int64_t count) const {
+    gates.prefetch(part, count, ahead);
+    __builtin_prefetch(previous + part.offset + ahead * hidden);
+    __builtin_prefetch(memory + part.offset + ahead * hidden);
+  }
 };
 
 // In both gated cells the last tanh has a pass of its own, so that the long chains of dependent steps
@@ -158,6 +176,7 @@ WEFT_INLINE void step_lstm(const Token<T> token, const GateRow<T> from_hidden, T
     if (!token.is_training()) continue;
     token.gates.store(part, gates);
     part.store(token.memory, previous_c);
+    token.prefetch_next(part, gate_count(Cell::lstm));
   }
   for (std::int64_t i = 0; i < token.hidden; i += lane_count<T>)
     store(h + i, load(h + i) * squash(load(c + i)));
@@ -174,6 +193,7 @@ WEFT_INLINE void step_gru(const Token<T> token, const GateRow<T> from_hidden, T*
     if (!token.is_training()) continue;
     token.gates.store(part, gates);
     part.store(token.memory, hidden_sums.candidate);
+    token.prefetch_next(part, gate_count(Cell::gru));
   }
   for (const Part<T> part : Parts<T>{token.hidden}) {
     const GruGates<Lanes<T>> gates{0, load(update + part.offset), squash(load(candidate + part.offset))};
@@ -207,12 +227,15 @@ WEFT_INLINE void step_backward(Cell cell, const Token<T> token, const TokenGradi
   for (const Part<T> part : Parts<T>{token.hidden}) {
     Lanes<T> dh = part.load(grad_h) + (grads.output != nullptr ? part.load(grads.output) : 0);
     if (cell == Cell::lstm) {
+      token.prefetch_next(part, gate_count(Cell::lstm));
       Lanes<T> dc = load(grad_c + part.offset);
       const auto gates = formula::lstm_backward(token.gates.load_four(part), part.load(token.memory), dh, dc);
       store(grad_c + part.offset, dc);
       grads.input_gates.store(part, gates);
       grads.step_gates.store(part, gates);
     } else if (cell == Cell::gru) {
+      token.prefetch_next(part, gate_count(Cell::gru));
+      grads.hidden_gates.prefetch(part, gate_count(Cell::gru), token.ahead);
       const auto opened = token.gates.load_three(part);
       auto gates = formula::gru_backward(opened, part.load(token.memory), part.load(token.previous), dh);
       store(grad_h + part.offset, dh);
@@ -245,6 +268,7 @@ void run_forward(const Group& group, const RecurrenceResults& results) {
   const Recurrence& layer = group.layer;
   const Recurrence::Direction& buffers = layer.directions[group.direction];
   const std::int64_t steps = group.steps();
+  const std::int64_t onward = group.onward();
   const bool has_c = layer.cell == Cell::lstm;
 
   const StepWeights<T> weights({static_cast<const T*>(buffers.weight_hh), 1, layer.h_width()},
@@ -269,7 +293,7 @@ void run_forward(const Group& group, const RecurrenceResults& results) {
                      running);
     for (std::int64_t i = 0; i < running; ++i) {
       const std::int64_t row = group.token(i, step);
-      const Token<T> token(layer, buffers, row);
+      const Token<T> token(layer, buffers, row, onward);
       const GateRow<T> from_hidden{own.gates[i], weights.gate_stride()};
       own.h.write(i, buffers.previous, row);
       if (layer.cell == Cell::lstm) {
@@ -317,6 +341,7 @@ void run_backward(const Group& group, const RecurrenceGradients& gradients) {
   const std::int64_t hidden = layer.hidden;
   const std::int64_t width = gate_count(layer.cell) * hidden;
   const std::int64_t steps = group.steps();
+  const std::int64_t onward = group.onward();
   const bool has_c = layer.cell == Cell::lstm;
 
   const StepWeights<T> weights({static_cast<const T*>(buffers.weight_hh), layer.h_width()}, nullptr, width, 1,
@@ -342,8 +367,8 @@ void run_backward(const Group& group, const RecurrenceGradients& gradients) {
           .input_gates = {static_cast<T*>(grads.input_gates) + row * width, hidden},
           .hidden_gates = {static_cast<T*>(grads.hidden_gates) + row * width, hidden},
           .step_gates = {own.gates[i], hidden}};
-      step_backward(layer.cell, Token<T>(layer, buffers, row), rows, projection ? own.units[i] : own.h[i],
-                    own.c[i]);
+      step_backward(layer.cell, Token<T>(layer, buffers, row, -onward), rows,
+                    projection ? own.units[i] : own.h[i], own.c[i]);
     }
     if (step > 0 || gradients.initial_h != nullptr) {
       weights.multiply(own.h.data, own.h.stride(), own.gates.matrix(), running, layer.cell == Cell::gru);
