@@ -25,9 +25,6 @@ Workspace<T>& workspace() {
   return *static_cast<Workspace<T>*>(thread_workspace());
 }
 
-// How far ahead of a copy its source is prefetched. Processors do not foresee these strides by themselves.
-constexpr std::int64_t lines_ahead = 16;
-
 // Copies rows, padding each with zeros to `out_stride`.
 template <class T>
 WEFT_INLINE void copy_rows(T* out, std::int64_t out_stride, Strided<T> in, std::int64_t rows,
@@ -154,17 +151,29 @@ void sum_rows_of_a(const Gemm<T>& gemm) {
   }
 }
 
-// Adds the columns of a band's copy, which is hot, into the row sums.
+// Copies a band of a transposed a, so that each tile reads its elements one after another.
 template <class T>
-void add_row_sums(const Gemm<T>& band, bool first) {
-  for (const Part<T> part : Parts<T>{band.rows}) {
-    std::array<Lanes<T>, 2> sums{0, 0};
-    const T* column = band.a.data + part.offset;
-    for (std::int64_t k = 0; k + 1 < band.depth; k += 2) {
-      sums = {sums[0] + load(column + k * band_rows), sums[1] + load(column + (k + 1) * band_rows)};
+void copy_into_tiles(T* tiles, Strided<T> a, std::int64_t rows, std::int64_t depth) {
+  std::int64_t full = 0;
+  while (starts_with_tile(tile_rows, rows - full)) full += tile_rows;
+  for (std::int64_t k = 0; k < depth; ++k) {
+    const T* column = a.from(0, k).data;
+    prefetch_row(column + lines_ahead * a.column_stride, band_rows + 1);
+    auto copy_tile = [&](std::int64_t top) WEFT_INLINE_LAMBDA {
+      std::memcpy(tiles + top * depth + k * tile_rows, column + top, tile_rows * sizeof(T));
+    };
+    if (full == band_rows) {
+#pragma GCC unroll 8
+      for (std::int64_t top = 0; top < band_rows; top += tile_rows) copy_tile(top);
+    } else {
+      for (std::int64_t top = 0; top < full; top += tile_rows) copy_tile(top);
     }
-    if (band.depth % 2 == 1) sums[0] = sums[0] + load(column + (band.depth - 1) * band_rows);
-    part.store(band.row_sums, sums[0] + sums[1] + (first ? 0 : part.load(band.row_sums)));
+  }
+  for (std::int64_t top = full, height = tile_rows; top < rows; top += height) {
+    while (!starts_with_tile(height, rows - top)) --height;
+    for (std::int64_t r = 0; r < height; ++r) {
+      for (std::int64_t k = 0; k < depth; ++k) tiles[top * depth + k * height + r] = *a.from(top + r, k).data;
+    }
   }
 }
 
@@ -203,16 +212,16 @@ void multiply_panels(const Gemm<T>& gemm, const T* panels) {
 
 // All rows of a, times as much of b as the workspace holds.
 template <class T>
-void multiply_block(const Gemm<T>& block, bool is_first) {
+void multiply_block(const Gemm<T>& block) {
   Workspace<T>& space = workspace<T>();
   Panels<T>::pack(space.panels.data(), block.b, block.depth, block.columns, block.rounded);
   for (std::int64_t top = 0; top < block.rows; top += band_rows) {
     Gemm<T> band = block.only_rows({top, std::min(block.rows, top + band_rows)});
-    if (band.a.column_stride != 1) {
+    if (band.a.column_stride != 1 && !band.rounded) {
       // A long stride would map all of a transposed band onto a few cache sets.
-      copy_rows(space.band.data(), band_rows, band.a.transposed(), band.depth, band.rows);
-      band.a = {space.band.data(), 1, band_rows};
-      if (band.row_sums != nullptr) add_row_sums(band, is_first);
+      copy_into_tiles(space.band.data(), band.a, band.rows, band.depth);
+      band.a = {space.band.data(), band.depth};
+      band.a_in_tiles = true;
     }
     multiply_panels(band, space.panels.data());
     band.finish();
@@ -222,8 +231,10 @@ void multiply_block(const Gemm<T>& block, bool is_first) {
 template <class T>
 void multiply_blocked(const Gemm<T>& gemm) {
   constexpr std::int64_t block_size = block_bytes / sizeof(T);
-  if (gemm.depth <= block_depth && packed_size<T>(gemm.depth, gemm.columns) <= block_size)
-    return multiply_block(gemm, true);
+  const std::int64_t deepest =
+      gemm.a.column_stride == 1 ? 2 * block_depth : block_depth;  // with no copy of a
+  if (gemm.depth <= deepest && packed_size<T>(gemm.depth, gemm.columns) <= block_size)
+    return multiply_block(gemm);
 
   const std::int64_t stretches = divide_up(gemm.depth, block_depth);
   const std::int64_t most_columns = block_size / divide_up(gemm.depth, stretches);
@@ -231,7 +242,7 @@ void multiply_blocked(const Gemm<T>& gemm) {
   for (std::int64_t across = 0; across < strips; ++across) {
     const Gemm<T> strip = gemm.only_columns(share(gemm.columns, across, strips, panel_width<T>));
     for (std::int64_t stretch = 0; stretch < stretches; ++stretch) {
-      multiply_block(strip.only_depth(share(gemm.depth, stretch, stretches)), stretch == 0);
+      multiply_block(strip.only_depth(share(gemm.depth, stretch, stretches)));
     }
   }
 }
@@ -271,7 +282,7 @@ void Panels<T>::multiply(const Gemm<T>& gemm) {
   const bool in_place = gemm.depth == 0 || (b_is_readable && !packing_pays);
   const bool blocked = !by_dots && !in_place && gemm.columns > 0;
 
-  if (gemm.row_sums != nullptr && !(blocked && gemm.a.column_stride != 1)) sum_rows_of_a(gemm);
+  if (gemm.row_sums != nullptr) sum_rows_of_a(gemm);
   if (blocked) return multiply_blocked(gemm);
   if (gemm.columns == 0) return;
   const bool whole = gemm.columns % lane_count<T> == 0 && gemm.depth % lane_count<T> == 0;

@@ -49,6 +49,7 @@ void pair_rows(float* out, std::int64_t out_stride, Strided<float> in, std::int6
   for (std::int64_t row = 0; row < rows; row += 2, out += out_stride) {
     const float* first = in.from(row, 0).data;
     const float* second = first + in.row_stride;
+    for (const float* line : {first, second}) prefetch_row(line + lines_ahead * in.row_stride, columns);
     if (row + 1 == rows) {
       for (std::int64_t j = 0; j < columns; ++j) out[j] = paired(first[j], 0);
     } else {

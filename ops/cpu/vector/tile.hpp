@@ -6,8 +6,11 @@
 HWY_BEFORE_NAMESPACE();
 namespace weft::detail::cpu::WEFT_TARGET {
 
-// The rows of a that pass over each panel together. A transposed a is copied, a band at a time.
+// The rows of a that pass over each panel together.
 inline constexpr std::int64_t band_rows = 48;
+
+// How far ahead of a copy its source is prefetched. Processors do not foresee these strides by themselves.
+inline constexpr std::int64_t lines_ahead = 16;
 
 template <class T>
 WEFT_INLINE void prefetch_row(const T* row, std::int64_t size) {
@@ -34,6 +37,8 @@ WEFT_INLINE void multiply_tile(const Gemm<T>& gemm, std::int64_t top) {
 
   const T* a = gemm.a.from(top, 0).data;
   const T* b = gemm.b.data;
+  const std::int64_t a_down = gemm.a_in_tiles ? 1 : gemm.a.row_stride;
+  const std::int64_t a_along = gemm.a_in_tiles ? Rows : gemm.a.column_stride;
 #pragma GCC unroll 4
   for (std::int64_t left = gemm.depth; left > 0; --left) {
     std::array<Lanes<T>, Vectors> b_row;
@@ -41,11 +46,11 @@ WEFT_INLINE void multiply_tile(const Gemm<T>& gemm, std::int64_t top) {
     for (int v = 0; v < Vectors; ++v) b_row[v] = load(b + v * lanes);
 #pragma GCC unroll 8
     for (int r = 0; r < Rows; ++r) {
-      const Lanes<T> factor = a[r * gemm.a.row_stride];
+      const Lanes<T> factor = a[r * a_down];
 #pragma GCC unroll 8
       for (int v = 0; v < Vectors; ++v) sums[r][v] = Terms::add(factor, b_row[v], sums[r][v]);
     }
-    a += gemm.a.column_stride;
+    a += a_along;
     b += gemm.b.row_stride;
   }
 
@@ -73,12 +78,12 @@ constexpr bool starts_with_tile(std::int64_t height, std::int64_t rows) {
 
 // The full tiles of a full, packed panel, which is where the time goes. With its strides known, the loop is
 // little but multiply-adds. Returns the rows done.
-template <class Terms, bool FromBand, class T>
+template <class Terms, bool InTiles, class T>
 [[gnu::noinline]] std::int64_t multiply_full_tiles(Gemm<T> gemm) {
   gemm.columns = panel_width<T>;
   gemm.b.row_stride = panel_width<T>;
-  gemm.a.column_stride = FromBand ? band_rows : 1;
-  if (FromBand) gemm.a.row_stride = 1;
+  gemm.a.column_stride = 1;
+  gemm.a_in_tiles = InTiles;
   std::int64_t top = 0;
   for (; starts_with_tile(tile_rows, gemm.rows - top); top += tile_rows) {
 #pragma GCC unroll 8
@@ -104,10 +109,10 @@ WEFT_INLINE void multiply_panel(const Gemm<T>& gemm) {
   }
   std::int64_t done = 0;
   if (gemm.columns == panel_width<T> && gemm.b.row_stride == panel_width<T>) {
-    if (gemm.a.column_stride == 1) {
-      done = multiply_full_tiles<Terms, false>(gemm);
-    } else if (gemm.a.column_stride == band_rows) {
+    if (gemm.a_in_tiles) {
       done = multiply_full_tiles<Terms, true>(gemm);
+    } else if (gemm.a.column_stride == 1) {
+      done = multiply_full_tiles<Terms, false>(gemm);
     }
   }
   if (done < gemm.rows) multiply_tiles<Terms, tile_rows, Vectors>(gemm, done);
