@@ -75,6 +75,17 @@ TEST_CASE("products are exact at every size, layout and thread count") {
   }
 }
 
+TEST_CASE("products of a few rows, or of one column, are exact in every layout") {
+  require_cpu_target();
+  manual_seed(5);
+  set_num_threads(1);
+  const DType dtype = GENERATE(DType::float32, DType::float64);
+  for (int round = 0; round < 8; ++round) {
+    check_linear(between(1, 12), between(250, 520), between(17, 70), dtype);
+    check_linear(between(5, 300), between(17, 300), 1, dtype);
+  }
+}
+
 TEST_CASE("a small weight's gradient over many tokens is exact, summed in parts by any number of threads") {
   require_cpu_target();
   manual_seed(3);

@@ -11,11 +11,12 @@ namespace {
 
 // A block of b fills at most half of a typical second-level cache.
 constexpr std::int64_t block_depth = 256;
-constexpr std::int64_t block_bytes = 256 << 10;
+template <class T>
+constexpr std::int64_t block_size = (256 << 10) / sizeof(T);
 
 template <class T>
 struct Workspace {
-  alignas(64) std::array<T, block_bytes / sizeof(T)> panels;
+  alignas(64) std::array<T, block_size<T>> panels;
   alignas(64) std::array<T, block_depth * band_rows> band;
 };
 
@@ -110,13 +111,13 @@ template <bool Whole, class T>
   }
 }
 
-// A lone column would fill one lane of a tile. Its transpose is one row, which dots fill.
+// A lone column would fill one lane of a tile. Its transpose is one row, which fills them all.
 template <class T>
 void multiply_column(const Gemm<T>& gemm) {
   const bool adds = gemm.accumulate || gemm.bias != nullptr;
   if (!gemm.accumulate && adds) std::fill_n(gemm.out, gemm.rows, *gemm.bias);
-  multiply_by_dots<false, T>({1, gemm.rows, gemm.depth, gemm.b.transposed(), gemm.a.transposed(), gemm.out,
-                              gemm.rows, nullptr, adds});
+  Panels<T>::multiply({1, gemm.rows, gemm.depth, gemm.b.transposed(), gemm.a.transposed(), gemm.out,
+                       gemm.rows, nullptr, adds});
 }
 
 // Adds a column times a row, as the gradient of a weight does for one token. A tile would only slow it.
@@ -230,14 +231,13 @@ void multiply_block(const Gemm<T>& block) {
 
 template <class T>
 void multiply_blocked(const Gemm<T>& gemm) {
-  constexpr std::int64_t block_size = block_bytes / sizeof(T);
   const std::int64_t deepest =
       gemm.a.column_stride == 1 ? 2 * block_depth : block_depth;  // with no copy of a
-  if (gemm.depth <= deepest && packed_size<T>(gemm.depth, gemm.columns) <= block_size)
+  if (gemm.depth <= deepest && packed_size<T>(gemm.depth, gemm.columns) <= block_size<T>)
     return multiply_block(gemm);
 
   const std::int64_t stretches = divide_up(gemm.depth, block_depth);
-  const std::int64_t most_columns = block_size / divide_up(gemm.depth, stretches);
+  const std::int64_t most_columns = block_size<T> / divide_up(gemm.depth, stretches);
   const std::int64_t strips = divide_up(gemm.columns, most_columns / panel_width<T> * panel_width<T>);
   for (std::int64_t across = 0; across < strips; ++across) {
     const Gemm<T> strip = gemm.only_columns(share(gemm.columns, across, strips, panel_width<T>));
@@ -245,6 +245,17 @@ void multiply_blocked(const Gemm<T>& gemm) {
       multiply_block(strip.only_depth(share(gemm.depth, stretch, stretches)));
     }
   }
+}
+
+constexpr std::int64_t small_b = 2048;
+
+template <class T>
+bool repays_packing(const Gemm<T>& gemm) {
+  constexpr std::int64_t beyond_the_caches = 1 << 22;  // where it counts that packing reads b in order
+  const std::int64_t size = gemm.depth * gemm.columns;
+  const bool has_many_rows = gemm.rows > (gemm.b_is_cached ? 2 * band_rows : 2 * tile_rows);
+  return size > beyond_the_caches ||
+         (has_many_rows && size > (gemm.rows > 4 * tile_rows ? small_b : 2 * small_b));
 }
 
 template <class T>
@@ -273,25 +284,25 @@ void Panels<T>::multiply_packed(const Gemm<T>& gemm, const T* panels) {
 
 template <class T>
 void Panels<T>::multiply(const Gemm<T>& gemm) {
-  constexpr std::int64_t small_b = 2048;
-  const bool is_column = gemm.columns == 1 && gemm.out_stride == 1;
-  const bool by_dots = (gemm.rows <= 4 || is_column) && gemm.a.column_stride == 1 && gemm.b.row_stride == 1;
-  const bool b_is_readable = gemm.b.column_stride == 1 && gemm.columns % lane_count<T> == 0;
-  const bool packing_pays = gemm.rows > (gemm.b_is_cached ? 2 * band_rows : 2 * tile_rows) &&
-                            gemm.depth * gemm.columns > (gemm.rows > 4 * tile_rows ? small_b : 2 * small_b);
-  const bool in_place = gemm.depth == 0 || (b_is_readable && !packing_pays);
-  const bool blocked = !by_dots && !in_place && gemm.columns > 0;
+  const bool packs = repays_packing(gemm);
+  const std::int64_t readable = gemm.b.column_stride == 1 ? gemm.columns - gemm.columns % lane_count<T> : 0;
+  if (!packs && readable < gemm.columns && gemm.depth * readable > small_b) {
+    multiply(gemm.only_columns({0, readable}));
+    return multiply(gemm.only_columns({readable, gemm.columns}));  // which fill no vector, and are packed
+  }
 
   if (gemm.row_sums != nullptr) sum_rows_of_a(gemm);
-  if (blocked) return multiply_blocked(gemm);
   if (gemm.columns == 0) return;
-  const bool whole = gemm.columns % lane_count<T> == 0 && gemm.depth % lane_count<T> == 0;
-  if (in_place) {
+  const bool has_few_rows = gemm.rows <= 4;
+  if (gemm.depth == 0 || (readable == gemm.columns && !packs)) {
     multiply_in_place(gemm);
-  } else if (is_column) {
+  } else if (!has_few_rows && gemm.columns == 1 && gemm.out_stride == 1 && gemm.b.row_stride == 1) {
     multiply_column(gemm);
-  } else {
+  } else if (has_few_rows && gemm.a.column_stride == 1 && gemm.b.row_stride == 1) {
+    const bool whole = gemm.columns % lane_count<T> == 0 && gemm.depth % lane_count<T> == 0;
     whole ? multiply_by_dots<true>(gemm) : multiply_by_dots<false>(gemm);
+  } else {
+    return multiply_blocked(gemm);  // which finishes band by band
   }
   gemm.finish();
 }
