@@ -59,11 +59,12 @@ void pair_elements(const Walk::Patches& patches, PatchSize size, std::int64_t st
 }
 
 void write(const Indexing& indexing, bool add) {
-  const std::array arrays{&indexing.dense, &indexing.index, &indexing.first};
+  const std::array arrays{&indexing.first, &indexing.index, &indexing.dense};  // in the table's order
   Walk walk(indexing.dense.shape, arrays);
   walk.cut_into_rows(patch_elements);
   with_type(indexing.dense.dtype, [&]<class T>(T) {
-    walk.visit({0, walk.patch_count()}, [&](const Walk::Patches& patches, PatchSize size) {
+    walk.visit({0, walk.patch_count()}, [&](Walk::Patches patches, PatchSize size) {
+      std::swap(patches[0], patches[2]);
       if (!add)
         return pair_elements<T>(patches, size, indexing.step, [](T dense, T& table) { table = dense; });
       pair_elements<T>(patches, size, indexing.step,
