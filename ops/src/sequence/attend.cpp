@@ -35,7 +35,7 @@ HeadRows head_rows(const QueryKeyValue& in, std::size_t part) {
 }
 
 std::span<const std::int64_t> places_in_bias(const AttentionPlan& plan, const PaddingMask& mask) {
-  if (!plan.bias.defined() || !mask.defined() || mask.impl().is_on_right) return {};
+  if (!plan.bias.defined() || !mask.defined()) return {};
   return mask.impl().columns;
 }
 

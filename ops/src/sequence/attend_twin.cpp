@@ -21,14 +21,16 @@ Tensor positions_along(Shape shape, std::int64_t dim, const Padding& padding, De
   Shape line{padding.layout.size(), 1, 1, 1};
   line[dim] = shape[dim] = tight.width;
   shape[0] = padding.layout.size();
-  return expand(reshape(padded_rows(index_on(device, padding.columns), tight, true), line), shape);
+  const Tensor columns =
+      index_on(device, padding.is_on_right() ? token_numbers(padding.layout) : padding.columns);
+  return expand(reshape(padded_rows(columns, tight, true), line), shape);
 }
 
 // These take one dim of [B, H, L, S] from padded positions to real tokens, and back.
 Tensor without_padding(const Tensor& grid, std::int64_t dim, const PaddingMask& mask) {
   if (!mask.defined()) return grid;
   const Padding& padding = mask.impl();
-  if (padding.is_on_right) return narrow(grid, dim, 0, padding.layout.max_length());
+  if (padding.is_on_right()) return narrow(grid, dim, 0, padding.layout.max_length());
   return gather(expand(grid, {padding.layout.size(), -1, -1, -1}), dim,
                 positions_along(grid.shape(), dim, padding, grid.device()));
 }

@@ -66,10 +66,10 @@ PaddingMask::PaddingMask(const Tensor& mask) {
       ++lengths[b];
     }
   }
+  if (is_on_right) columns = {};
   padding_ = std::make_shared<const Padding>(Padding{.layout = SequenceLayout(std::move(lengths)),
                                                      .width = width,
                                                      .columns = std::move(columns),
-                                                     .is_on_right = is_on_right,
                                                      .is_batched = mask.dim() == 2,
                                                      .bias = shifts_scores ? mask : Tensor()});
 }

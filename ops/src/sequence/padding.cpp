@@ -15,10 +15,12 @@ namespace {
 // Each token's row in the padded batch, once its two leading dims are merged.
 Tensor grid_rows(const Padding& padding, bool batch_first, Device device) {
   const SequenceLayout& layout = padding.layout;
-  std::vector<std::int64_t> rows = padding.columns;
+  const std::int64_t next_sequence = batch_first ? padding.width : 1;
+  const std::int64_t next_step = batch_first ? 1 : layout.size();
+  std::vector<std::int64_t> rows = padding.is_on_right() ? token_numbers(layout) : padding.columns;
   for (std::int64_t b = 0; b < layout.size(); ++b) {
-    for (std::int64_t token = layout.offsets()[b]; token < layout.offsets()[b + 1]; ++token) {
-      rows[token] = batch_first ? b * padding.width + rows[token] : rows[token] * layout.size() + b;
+    for (std::int64_t& row : std::span(rows).subspan(layout.offsets()[b], layout.lengths()[b])) {
+      row = b * next_sequence + row * next_step;
     }
   }
   return index_on(device, rows);
@@ -46,12 +48,7 @@ std::int64_t checked_width(const Tensor& padded, const std::vector<std::int64_t>
 
 Padding padded_on_right(const std::vector<std::int64_t>& lengths, std::int64_t width) {
   check_lengths_fit(lengths, width);
-  const SequenceLayout layout(lengths);
-  return {.layout = layout, .width = width, .columns = token_numbers(layout)};
-}
-
-Padding tightly_padded(const SequenceLayout& layout) {
-  return {.layout = layout, .width = layout.max_length(), .columns = token_numbers(layout)};
+  return {SequenceLayout(lengths), width};
 }
 
 Tensor packed_rows(const Tensor& padded, const Padding& padding, bool batch_first) {
@@ -124,7 +121,7 @@ PaddedSequence pad_packed_sequence(const PackedSequence& packed, const PadPacked
   const std::int64_t width = options.total_length.value_or(longest);
   check(width >= longest, "expected total_length of at least {}, the longest sequence's, but got {}", longest,
         width);
-  const Padding padding{.layout = packed.layout(), .width = width, .columns = token_numbers(packed.layout())};
+  const Padding padding{packed.layout(), width};
   return {padded_rows(packed.data(), padding, options.batch_first, options.padding_value), packed.lengths()};
 }
 

@@ -9,17 +9,18 @@ namespace weft::detail {
 struct Padding {
   SequenceLayout layout;
   std::int64_t width;
-  std::vector<std::int64_t> columns;  // [N], each token's place in its sequence's line
-  bool is_on_right = true;
+  std::vector<std::int64_t>
+      columns{};  // [N], each token's place in its line; none if all padding is on the right
   bool is_batched = true;
   Tensor bias{};  // a floating mask that says more than where the padding is
+
+  bool is_on_right() const { return columns.empty(); }
 };
 
 // Refuses a length past the width.
 Padding padded_on_right(const std::vector<std::int64_t>& lengths, std::int64_t width);
 
-// On the right, to the longest length.
-Padding tightly_padded(const SequenceLayout& layout);
+inline Padding tightly_padded(const SequenceLayout& layout) { return {layout, layout.max_length()}; }
 
 // From [B, width, ...] or [width, B, ...] to [N, ...] and back. Both copy, and trust their arguments.
 Tensor packed_rows(const Tensor& padded, const Padding& padding, bool batch_first);
