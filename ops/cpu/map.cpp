@@ -1,5 +1,6 @@
-// Element-wise work. Only contiguous lines of one type reach a kernel: any other operand passes through a
-// small buffer, so strides, broadcasting and conversion are written once for all formulas.
+// Element-wise work. Only lines of one type reach a kernel, contiguous or of one repeated number. Any other
+// operand passes through a small buffer, so strides, broadcasting and conversion are written once for all
+// formulas.
 #include "ops/cpu/backend.hpp"
 #include "ops/cpu/walk.hpp"
 #include "ops/kernels/formulas/elementwise.hpp"
@@ -29,7 +30,9 @@ bool as_lines(Lines& lines, DType dtype, const View& out, std::span<const View* 
   bool has_dtype = out.dtype == dtype;
   lines.data[0] = out.data;
   for (std::size_t k = 0; k < inputs.size(); ++k) {
-    is_one_line = is_one_line && inputs[k]->contiguous && inputs[k]->numel == out.numel;
+    lines.repeats[1 + k] = inputs[k]->numel == 1 && is_floating_point(dtype);
+    is_one_line =
+        is_one_line && (lines.repeats[1 + k] || (inputs[k]->contiguous && inputs[k]->numel == out.numel));
     has_dtype = has_dtype && inputs[k]->dtype == dtype;
     lines.data[1 + k] = inputs[k]->data;
   }
@@ -40,7 +43,8 @@ bool as_lines(Lines& lines, DType dtype, const View& out, std::span<const View* 
   lines.size = {out.shape[0], out.shape[1]};
   for (std::size_t k = 0; k <= inputs.size(); ++k) {
     const Patch patch = patch_of(k == 0 ? out : *inputs[k - 1]);
-    if (patch.stride != 1) return false;
+    lines.repeats[k] = k > 0 && patch.stride == 0 && is_floating_point(dtype);
+    if (patch.stride != 1 && !lines.repeats[k]) return false;
     lines.row_strides[k] = patch.row_stride;
   }
   return true;
@@ -53,9 +57,12 @@ class PatchMapper {
       : vector_(vector), kernel_(kernel), dtype_(dtype), operands_(operands) {}
 
   void apply(const Walk::Patches& patches, PatchSize size) {
-    auto has_gaps = [&](const Patch& patch) { return size.rows > 1 && patch.row_stride != size.width; };
+    auto repeats = [&](const Patch& patch) { return patch.stride == 0 && is_floating_point(dtype_); };
+    auto has_gaps = [&](const Patch& patch) {
+      return size.rows > 1 && patch.row_stride != (repeats(patch) ? 0 : size.width);
+    };
     auto has_lines = [&](const Patch& patch) {
-      return patch.dtype == dtype_ && (patch.stride == 1 || size.width == 1);
+      return patch.dtype == dtype_ && (patch.stride == 1 || size.width == 1 || repeats(patch));
     };
     bool by_rows = false;
     for (std::size_t k = 0; k < operands_ && size.width >= long_row; ++k) {
@@ -68,6 +75,7 @@ class PatchMapper {
       if (!direct && k > 0) load(k, patches[k], size);
       lines.data[k] = direct ? patches[k].data : buffers_[k].data();
       lines.row_strides[k] = direct ? patches[k].row_stride : size.width;
+      lines.repeats[k] = direct && repeats(patches[k]);
     }
     kernel_(lines);
     if (lines.data[0] != patches[0].data) vector_.copy(patches[0], buffer(0, size), size);

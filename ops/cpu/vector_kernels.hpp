@@ -11,6 +11,7 @@ struct Lines {
   PatchSize size;
   std::array<void*, max_operands + 1> data{};
   std::array<std::int64_t, max_operands + 1> row_strides{};
+  std::array<bool, max_operands + 1> repeats{};  // one number stands for each line; only for floating inputs
 
   template <class T>
   T* line(std::size_t operand, std::int64_t row) const {

@@ -107,6 +107,24 @@ TEST_CASE("element-wise ops and copies are right in any layout") {
   }
 }
 
+TEST_CASE("a number for each row, or one for all, meets rows of any width") {
+  require_cpu_target();
+  manual_seed(2);
+  const DType dtype = GENERATE(DType::float32, DType::float64, DType::int64);
+  const Shape shape = GENERATE(Shape{1, 19}, Shape{7, 16}, Shape{7, 37}, Shape{3, 5, 21}, Shape{9, 4099});
+  CAPTURE(dtype, shape);
+  Shape column = shape;
+  column.back() = 1;
+  const Tensor x = to(randint(-9, 9, shape), dtype);
+  const Tensor low = to(randint(-9, 0, column), dtype);
+
+  std::vector<double> expected = values_of(x);
+  const std::vector<double> lows = values_of(expand(low, shape));
+  for (std::size_t i = 0; i < expected.size(); ++i) expected[i] = std::clamp(expected[i], lows[i], 4.0);
+  CHECK((values_of(clamp(x, low, 4)) == expected));
+  CHECK((values_of(minimum(4, maximum(low, x))) == expected));
+}
+
 TEST_CASE("reductions are right along any dim of any layout") {
   require_cpu_target();
   manual_seed(2);

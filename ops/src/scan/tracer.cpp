@@ -112,17 +112,17 @@ void Tracer::iota(std::int64_t* out, std::int64_t count) {
   add({{packed(out, DType::int64, {count})}, [&](const View*) { cpu_.iota(out, count); }});
 }
 
-// A number does not outlive its call, so it is copied into a tensor of this shape.
-View Tracer::lasting(const View& in, const Shape& shape) {
+// A number does not outlive its call, so it is copied into a tensor.
+View Tracer::lasting(const View& in) {
   if (!in.immediate) return in;
   const Pause pause(*this);
-  const View& copy = view_of(trace_.hold(detail::allocate(shape, in.dtype, cpu_device())));
+  const View& copy = view_of(trace_.hold(detail::allocate({}, in.dtype, cpu_device())));
   cpu_.copy(copy, in);
   return copy;
 }
 
 void Tracer::copy(const View& out, const View& in) {
-  add({{out, lasting(in, {})}, [&cpu = cpu_](const View* views) { cpu.copy(views[0], views[1]); }});
+  add({{out, lasting(in)}, [&cpu = cpu_](const View* views) { cpu.copy(views[0], views[1]); }});
 }
 
 void Tracer::accumulate(const View& out, const View& in) {
@@ -133,9 +133,7 @@ void Tracer::map(FormulaId formula, DType dtype, const View& out, std::span<cons
   std::vector<View> views;
   views.reserve(1 + inputs.size());
   views.push_back(out);
-  // Kernels read a whole line faster than a repeated number, but it must not be taken for rows.
-  const bool has_lines = out.shape.size() > 1 && out.shape.back() % dummy_rows != 0;
-  for (const View* in : inputs) views.push_back(lasting(*in, has_lines ? Shape{out.shape.back()} : Shape{}));
+  for (const View* in : inputs) views.push_back(lasting(*in));
   add({std::move(views), [&cpu = cpu_, formula, dtype, count = inputs.size()](const View* views) {
          std::array<const View*, max_operands> operands{};
          for (std::size_t i = 0; i < count; ++i) operands[i] = views + 1 + i;

@@ -51,7 +51,7 @@ class Tracer final : public Backend, FusedKernels {
   class Pause;
 
   void add(KernelCall call);
-  View lasting(const View& in, const Shape& shape);
+  View lasting(const View& in);
 
   Backend& cpu_;
   Trace& trace_;
