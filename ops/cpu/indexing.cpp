@@ -33,6 +33,18 @@ void check_indices(const View& index, std::int64_t size) {
   });
 }
 
+// Blocks of a known length are unrolled, which makes up for the narrow vectors of this file.
+template <class T, class Move>
+void move_row(T* __restrict dense, T* __restrict table, std::int64_t width, const Move& move) {
+  constexpr std::int64_t block = 16;
+  for (; width >= block; width -= block, dense += block, table += block) {
+#pragma GCC unroll 16
+    for (std::int64_t i = 0; i < block; ++i) move(dense[i], table[i]);
+  }
+#pragma omp simd
+  for (std::int64_t i = 0; i < width; ++i) move(dense[i], table[i]);
+}
+
 // Calls `move(in_dense, in_table)` on each pair of elements in patches of the dense array, the index and the
 // table's first slice.
 template <class T, class Move>
@@ -47,8 +59,7 @@ void pair_elements(const Walk::Patches& patches, PatchSize size, std::int64_t st
     const std::int64_t* positions = index.row<std::int64_t>(row);
     if (moves_rows) {
       in_table += *positions * step;
-#pragma omp simd
-      for (std::int64_t i = 0; i < size.width; ++i) move(in_dense[i], in_table[i]);
+      move_row(in_dense, in_table, size.width, move);
     } else {
 #pragma GCC unroll 4
       for (std::int64_t i = 0; i < size.width; ++i) {

@@ -42,9 +42,9 @@ WEFT_INLINE void copy_line(To* __restrict out, const From* __restrict in, std::i
   }
 }
 
-// Between other arrays, `memmove` can be ten times slower on AMD processors.
-bool are_aligned_alike(const void* a, const void* b) {
-  return (std::bit_cast<std::uintptr_t>(a) - std::bit_cast<std::uintptr_t>(b)) % 32 == 0;
+// Between arrays that are not aligned alike, it can be ten times slower on AMD processors.
+bool suits_memmove(const void* a, const void* b, std::size_t bytes) {
+  return bytes >= 512 && (std::bit_cast<std::uintptr_t>(a) - std::bit_cast<std::uintptr_t>(b)) % 32 == 0;
 }
 
 template <class To, class From>
@@ -62,7 +62,7 @@ void copy_rows(Patch out, Patch in, PatchSize size) {
       copy_line<0>(to, &value, size.width);
     } else if (in.stride == -1) {
       copy_line<-1>(to, from, size.width);
-    } else if (std::is_same_v<To, From> && are_aligned_alike(to, from)) {
+    } else if (std::is_same_v<To, From> && suits_memmove(to, from, size.width * sizeof(To))) {
       std::memmove(to, from, size.width * sizeof(To));
     } else {
       copy_line<1>(to, from, size.width);
