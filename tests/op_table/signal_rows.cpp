@@ -70,6 +70,7 @@ Rows signal_rows() {
            [](const Call& c) { return avg_pool1d(c[0], c.integer(0), avg_options(c)); },
            {{{signal}, {}, {2, 2, 1, 0}},
             {{real({2, 6})}, {}, {3, 2, 1, 1}},
+            {{real({2, 8})}, {}, {2, 3, 0, 0}},
             {{real({0, 2, 4})}, {}, {2, 2, 0, 0}}},
            Dtypes::floats,
            {{{{signal}, {}, {0, 1, 0, 0}}, "kernel size"}}},

@@ -87,6 +87,10 @@ Tensor window_maxima(const Tensor& rows, const Windows& windows) {
 
 Tensor window_means(const Tensor& rows, const Windows& windows, const AvgPool1dFuncOptions& options) {
   const std::int64_t size = windows.sliding().taps;
+  const std::int64_t stride = windows.sliding().stride;
+  const bool are_plain = !windows.is_packed() && options.padding == 0 && !options.ceil_mode;
+  if (are_plain && stride >= size) return mean(unfold(rows, 1, size, stride), 2);
+
   const Tensor weight = filled({rows.size(0), 1, size}, 1, rows.dtype(), rows.device());
   const Tensor sums = convolved(rows, weight, {}, windows, rows.size(0));
   const std::int64_t counted = options.count_include_pad ? options.padding : 0;

@@ -283,14 +283,16 @@ Tensor unfold(const Tensor& x, std::int64_t dim, std::int64_t size, std::int64_t
   check(step > 0, "expected a positive step, but got {}", step);
   if (x.dim() == 0) return narrow(flatten(x), 0, 0, size);
 
-  Shape shape = x.shape();
-  Shape strides = x.strides();
-  shape.push_back(size);
-  strides.push_back(strides[dim]);
-  shape[dim] = (total - size) / step + 1;
-  if (shape[dim] > 1) strides[dim] *= step;
-  // Windows may overlap, so their gradients are added up by index.
-  return record(alias(x, shape, strides), {x}, [original = x.shape(), dim, size, step](Backward& back) {
+  auto windows = [=](const Tensor& whole) {
+    Shape shape = followed_by(with_size(whole.shape(), dim, (total - size) / step + 1), {size});
+    Shape strides = followed_by(whole.strides(), {whole.strides()[dim]});
+    if (shape[dim] > 1) strides[dim] *= step;
+    return alias(whole, shape, strides);
+  };
+  if (step >= size) return part_of(x, windows);
+
+  // Windows that overlap have their gradients added up by index.
+  return record(windows(x), {x}, [original = x.shape(), dim, size, step](Backward& back) {
     const Tensor& grad = back.grad();
     Dims order;
     for (std::int64_t d = 0; d < original.size(); ++d) order.push_back(d);
