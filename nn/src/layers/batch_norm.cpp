@@ -4,7 +4,7 @@
 #include <weft/creation.hpp>
 #include <weft/elementwise.hpp>
 #include <weft/in_place.hpp>
-#include <weft/normalization.hpp>
+#include <weft/joining.hpp>
 #include <weft/reductions.hpp>
 #include <weft/views.hpp>
 
@@ -59,10 +59,10 @@ Tensor BatchNorm1d::operator()(const Tensor& x) const {
   if (x.numel() == 0) return clone(x);
 
   const bool uses_batch = is_training() || !options_.track_running_stats;
-  Tensor result = uses_batch ? normalize_by_batch(x) : (x - average) / sqrt(variance + options_.eps);
-  if (scale.defined()) result = result * scale;
-  if (shift.defined()) result = result + shift;
-  return contiguous(result);
+  const auto [centred, deviation] =
+      uses_batch ? centre_by_batch(x) : std::pair(x - average, sqrt(variance + options_.eps));
+  const Tensor result = scale.defined() ? centred * (scale / deviation) : centred / deviation;
+  return shift.defined() ? result + shift : result;
 }
 
 PackedSequence BatchNorm1d::operator()(const PackedSequence& x) const {
@@ -71,25 +71,30 @@ PackedSequence BatchNorm1d::operator()(const PackedSequence& x) const {
   return x.with_data((*this)(x.data()));
 }
 
-// With a row for each channel, this is a layer norm.
-Tensor BatchNorm1d::normalize_by_batch(const Tensor& x) const {
-  const Tensor channels_first = transpose(x, 0, 1);
-  const Tensor rows = contiguous(flatten(channels_first, 1));
-  check(rows.size(1) > 1, "expected more than one value for each channel, but got shape {}", x.shape());
-  const Tensor normalized = layer_norm(rows, rows.size(1), {.eps = options_.eps});
-  if (options_.track_running_stats) update_running_stats(rows);
-  return transpose(reshape(normalized, channels_first.shape()), 0, 1);
+// Gives x less each channel's mean, and the root of that channel's variance plus eps.
+std::pair<Tensor, Tensor> BatchNorm1d::centre_by_batch(const Tensor& x) const {
+  const std::int64_t count = x.numel() / num_features_;
+  check(count > 1, "expected more than one value for each channel, but got shape {}", x.shape());
+  const Dims others = x.dim() == 3 ? Dims{0, 2} : Dims{0};
+  const Tensor average = mean(x, others, {.keepdim = true});
+  Tensor centred = x - average;
+  // Unlike a variance, a norm stays finite where the squares overflow.
+  const Tensor spread = norm(centred, 2, others, {.keepdim = true}) / std::sqrt(count);
+  const Tensor floor = full_like(spread, std::sqrt(options_.eps));
+  if (options_.track_running_stats) update_running_stats(average, spread, count);
+  return {std::move(centred), norm(cat({spread, floor}), 2, 0)};
 }
 
-void BatchNorm1d::update_running_stats(const Tensor& rows) const {
+void BatchNorm1d::update_running_stats(const Tensor& average, const Tensor& spread,
+                                       std::int64_t count) const {
   const NoGrad no_grad;
   add_(num_batches_tracked, 1);
   auto blend = [&](const Tensor& running, const Tensor& newest) {
-    const Tensor change = newest - running;
+    const Tensor change = flatten(newest) - running;
     add_(running, options_.momentum ? change * *options_.momentum : change / num_batches_tracked);
   };
-  blend(running_mean, mean(rows, 1));
-  blend(running_var, var(rows, 1));
+  blend(running_mean, average);
+  blend(running_var, spread * spread * (static_cast<double>(count) / static_cast<double>(count - 1)));
 }
 
 }  // namespace weft::nn

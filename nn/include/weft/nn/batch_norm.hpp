@@ -34,8 +34,8 @@ class BatchNorm1d : public Module {
   Tensor num_batches_tracked;  ///< one int64
 
  private:
-  Tensor normalize_by_batch(const Tensor& x) const;
-  void update_running_stats(const Tensor& rows) const;
+  std::pair<Tensor, Tensor> centre_by_batch(const Tensor& x) const;
+  void update_running_stats(const Tensor& average, const Tensor& spread, std::int64_t count) const;
 
   std::int64_t num_features_;
   BatchNorm1dOptions options_;
