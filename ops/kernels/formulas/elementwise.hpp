@@ -44,6 +44,7 @@ struct Mul : OnNumbers<2> {
 
 struct Div : OnReals<2> {
   static WEFT_FORMULA auto value(auto a, auto b) { return a / b; }
+  static WEFT_FORMULA auto gradient(auto g, auto b, auto a) { return -g * (a / b / b); }  // the divisor's
 };
 
 struct Pow : OnNumbers<2> {
@@ -354,10 +355,10 @@ struct List {
   using AndWithGradients = List<Formulas..., More..., Gradient<More>...>;
 };
 
-using All = List<Add, Sub, Mul, Div, Pow, SquareTimes, Weighted, Equal, NotEqual, Less, LessOrEqual, Where,
+using All = List<Add, Sub, Mul, Pow, SquareTimes, Weighted, Equal, NotEqual, Less, LessOrEqual, Where,
                  Dropout, AddDropout, ReluDropout, ScaledReluGradient, Neg, Sign, Floor, Remainder,
                  FloorDivide, FloorDivideIntegers, BitwiseAnd, BitwiseOr,
-                 BitwiseXor>::AndWithGradients<Abs, Square, Minimum, Maximum, Clamp, LogAddExp, Huber,
+                 BitwiseXor>::AndWithGradients<Div, Abs, Square, Minimum, Maximum, Clamp, LogAddExp, Huber,
                                                BinaryCrossEntropy, Sqrt, Rsqrt, Exp, Expm1, Log, Log1p, Sin,
                                                Cos, Tanh, Erf, Sigmoid, Relu, LeakyRelu, Elu, Gelu, GeluTanh,
                                                Silu, Softplus>;

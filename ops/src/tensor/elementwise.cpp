@@ -85,7 +85,9 @@ Tensor sub(Operand a, Operand b) {
   check_not_boolean(b);
   return record(binary<formula::Sub>(a, b), {a, b}, [](Backward& back) {
     back.give(0, back.grad());
-    if (back.needs(1)) back.give(1, -back.grad());
+    if (!back.needs(1)) return;
+    const bool is_broadcast = back.shape_of(1) != back.grad().shape();  // and so has less to negate
+    back.give(1, -(is_broadcast ? summed_to(back.grad(), back.shape_of(1)) : back.grad()));
   });
 }
 
@@ -103,7 +105,7 @@ Tensor div(Operand a, Operand b) {
   return record(binary<formula::Div>(a, b), {a, b},
                 [a = SavedOperand(a), b = SavedOperand(b)](Backward& back) {
                   if (back.needs(0)) back.give(0, back.grad() / *b);
-                  if (back.needs(1)) back.give(1, -back.grad() * (*a / *b / *b));
+                  if (back.needs(1)) back.give(1, gradient_of<formula::Div>(back, *b, *a));
                 });
 }
 
