@@ -116,6 +116,8 @@ const std::vector<std::pair<const char*, Mix>> mixes{
     {"cumsum, flip and roll", [](auto&, auto& a, auto& b) { return cumsum(a, 1) / 4 + flip(b, 1) * roll(a, 1, 1); }},
     {"pad", [](auto&, auto& a, auto& b) { return pad(slice(a, 1, 1), {1, 0}, {.value = 2}) * b; }},
     {"lookup", [](auto& p, auto& a, auto& b) { return embedding(argmax(a, 1), p.weight) * b + a; }},
+    {"cross_entropy", [](auto&, auto& a, auto& b) { return a + b * unsqueeze(cross_entropy(b, argmax(a, 1), {.reduction = Reduction::none}), 1); }},
+    {"softmax down columns", [](auto&, auto& a, auto& b) { return select(softmax(stack({a, b}, 1), 1), 1, 0); }},
     {"sort and gather", [](auto&, auto& a, auto& b) { return gather(a, 1, sort(a).indices) * b; }},
 };
 // clang-format on

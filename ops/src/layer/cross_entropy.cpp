@@ -80,7 +80,7 @@ Tensor against_classes(const Tensor& logits, const Tensor& target, const CrossEn
   auto problem = [=](const Tensor& logits, const Tensor& target, const Tensor& weight) {
     return CrossEntropy{.rows = rows,
                         .logits = data_of(logits),
-                        .targets = target.data<std::int64_t>(),
+                        .targets = view_of(target).as<std::int64_t>(),
                         .class_weights = data_of(weight),
                         .ignore_index = options.ignore_index,
                         .label_smoothing = options.label_smoothing,
