@@ -97,7 +97,8 @@ void multiply_batch(const Product& product) {
     for (std::int64_t i = 0; i < product.batch; ++i) multiply_in_parallel(one_of<T>(product, i), tasks);
     return;
   }
-  parallel_for(product.batch, work, [&](Range range) {
+  constexpr std::int64_t work_to_start = 100;
+  parallel_for(product.batch, work + work_to_start, [&](Range range) {
     const FlushSubnormals flush;
     for (std::int64_t i = range.begin; i < range.end; ++i) Panels<T>::multiply(one_of<T>(product, i));
   });
