@@ -57,6 +57,10 @@ TEST_CASE("ranges and patterns") {
   CHECK_THROWS_AS(arange(INT64_MAX, INT64_MAX - 2), Error);
   CHECK_THROWS_AS(arange(INFINITY), Error);
   CHECK(equal(linspace(1, 2, 3), tensor({1.0, 1.5, 2.0})));
+  CHECK(linspace(-1e308, 1e308, 3, {.dtype = DType::float64}).to_vector<double>() ==
+        std::vector{-1e308, 0.0, 1e308});
+  CHECK(linspace(-1e308, 1e308, 2, {.dtype = DType::float64}).to_vector<double>() ==
+        std::vector{-1e308, 1e308});
   CHECK(linspace(0.1, 0.7, 50, {.dtype = DType::float64}).to_vector<double>().back() == 0.7);
   CHECK(equal(eye(2, 3), tensor({{1, 0, 0}, {0, 1, 0}})));
   CHECK(equal(one_hot(tensor({2, 0})), tensor({{0, 0, 1}, {1, 0, 0}})));

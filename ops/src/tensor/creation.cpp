@@ -219,6 +219,10 @@ Tensor linspace(double start, double end, std::int64_t steps, const TensorOption
   const ResolvedOptions resolved(options, DType::float32);
   check(steps >= 0, "expected a number of steps that is not negative, but got {}", steps);
   if (steps <= 1) return resolved.full({steps}, start);
+  if (std::isfinite(start) && std::isfinite(end) && std::isinf(end - start)) {
+    return resolved.finish(
+        2 * linspace(start / 2, end / 2, steps, {.dtype = DType::float64, .device = resolved.device}));
+  }
   const double step = (end - start) / static_cast<double>(steps - 1);
   // Each half counts from its own end, so that both ends are exact.
   const Tensor distances =
