@@ -65,7 +65,7 @@ Tensor loss_of_targets(const Tensor& log_probabilities, const Tensor& target,
   return masked_fill(sum(terms) / masked_fill(total, total == 0, 1), total == 0, 0);
 }
 
-// Logits [N, C] and class numbers [N]. An ignored row may hold anything.
+// Logits [N, C, ...] and class numbers [N, ...]. An ignored row may hold anything.
 Tensor plain_cross_entropy(const Tensor& logits, const Tensor& target, const CrossEntropyOptions& options) {
   const Tensor ignored = unsqueeze(target == options.ignore_index, 1);
   return loss_of_targets(log_softmax(masked_fill(logits, ignored, 0), 1), target, options);
@@ -143,6 +143,10 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target, const CrossEntr
   const bool soft = is_floating_point(target.dtype());
   if (!soft) check_classes_are_second(logits, target);
   check_shape(target, soft ? logits.shape() : positions, soft ? "target probabilities" : "a target");
+  // Rows of a few classes would not fill the kernel's vectors, where the dims after them do.
+  const bool suits_columns = logits.dim() > 2 && logits.size(1) < 16 && options.label_smoothing == 0;
+  if (!soft && suits_columns) return plain_cross_entropy(logits, target, options);
+
   const std::int64_t rows = positions.numel();
   const Tensor loss = soft ? against_probabilities(by_class(logits, rows), by_class(target, rows), options)
                            : against_classes(by_class(logits, rows), reshape(target, {rows}), options);
