@@ -2,6 +2,7 @@
 #include <weft/pooling.hpp>
 
 #include <weft/autograd.hpp>
+#include <weft/creation.hpp>
 #include <weft/elementwise.hpp>
 #include <weft/in_place.hpp>
 #include <weft/indexing.hpp>
@@ -50,27 +51,30 @@ PackedSequence pooled(const PackedSequence& x, const WindowOptions& options, con
 
 constexpr PadOptions with_losers{.value = -std::numeric_limits<double>::infinity()};
 
-// The windows of dense rows are a view of them. Unrecorded.
-Tensor dense_maxima(const Tensor& rows, const Windows& windows) {
+// Both of these find each window's winner outside the graph, so that only their positions are kept for the
+// gradient. The windows of dense rows are a view of them.
+Tensor maxima_of_view(const Tensor& rows, const Windows& windows) {
   constexpr std::int64_t few_taps = 8;  // would not fill a vector
   const Sliding& sliding = windows.sliding();
-  const std::int64_t outputs = windows.output().length;
-  const std::int64_t after = (outputs - 1) * sliding.stride + sliding.span() - sliding.padding - rows.size(1);
+  const std::int64_t last = (windows.output().length - 1) * sliding.stride;
+  const std::int64_t after = last + sliding.span() - sliding.padding - rows.size(1);
   const Tensor padded =
       sliding.padding > 0 || after > 0 ? pad(rows, {sliding.padding, after}, with_losers) : rows;
   const Tensor seen =
-      slice(unfold(padded, 1, sliding.span(), sliding.stride), 2, 0, INT64_MAX, sliding.dilation);
+      slice(unfold(padded.detach(), 1, sliding.span(), sliding.stride), 2, 0, INT64_MAX, sliding.dilation);
+  if (is_tracked({rows})) {
+    const Tensor starts = arange(0, last + 1, sliding.stride, {.device = rows.device()});
+    return gather(padded, 1, argmax(seen, 2) * sliding.dilation + starts);
+  }
   if (sliding.taps == 1 || sliding.taps >= few_taps) return amax(seen, 2);
   Tensor largest = select(seen, 2, 0);
   for (std::int64_t tap = 1; tap < sliding.taps; ++tap) largest = maximum(largest, select(seen, 2, tap));
   return largest;
 }
 
-// Finds each window's winner outside the graph, so that only their positions are kept for the gradient.
 Tensor window_maxima(const Tensor& rows, const Windows& windows) {
+  if (!windows.is_packed() && windows.sliding().span() <= rows.size(1)) return maxima_of_view(rows, windows);
   const bool tracked = is_tracked({rows});
-  if (!tracked && !windows.is_packed() && windows.sliding().span() <= rows.size(1))
-    return dense_maxima(rows, windows);
   const Tensor padded = pad(rows, {0, 1}, with_losers);
   const std::int64_t count = rows.size(0);
   const Tensor found =
