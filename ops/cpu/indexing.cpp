@@ -34,25 +34,25 @@ void check_indices(const View& index, std::int64_t size) {
 }
 
 // Blocks of a known length are unrolled, which makes up for the narrow vectors of this file.
-template <class T, class Move>
+template <int Block = 16, class T, class Move>
 void move_row(T* __restrict dense, T* __restrict table, std::int64_t width, const Move& move) {
-  constexpr std::int64_t block = 16;
-  for (; width >= block; width -= block, dense += block, table += block) {
+  for (; width >= Block; width -= Block, dense += Block, table += Block) {
 #pragma GCC unroll 16
-    for (std::int64_t i = 0; i < block; ++i) move(dense[i], table[i]);
+    for (int i = 0; i < Block; ++i) move(dense[i], table[i]);
   }
-#pragma omp simd
-  for (std::int64_t i = 0; i < width; ++i) move(dense[i], table[i]);
+  if constexpr (Block > 1) move_row<Block / 4>(dense, table, width, move);
 }
 
-// Calls `move(in_dense, in_table)` on each pair of elements in patches of the dense array, the index and the
-// table's first slice.
+// Calls `move(in_dense, in_table)` on each pair of elements. The table's patch is of its first slice.
 template <class T, class Move>
-void pair_elements(const Walk::Patches& patches, PatchSize size, std::int64_t step, const Move& move) {
-  const Patch dense = patches[0];
-  const Patch index = patches[1];
-  const Patch table = patches[2];
+void pair_elements(Patch dense, Patch index, Patch table, PatchSize size, std::int64_t step,
+                   const Move& move) {
+  constexpr std::int64_t narrow = 8;
   const bool moves_rows = index.stride == 0 && dense.stride == 1 && table.stride == 1;
+  if (!moves_rows && size.width < narrow && size.width < size.rows) {
+    for (Patch* patch : {&dense, &index, &table}) *patch = patch->transposed();
+    size = {size.width, size.rows};
+  }
   for (std::int64_t row = 0; row < size.rows; ++row) {
     T* in_dense = dense.row<T>(row);
     T* in_table = table.row<T>(row);
@@ -74,12 +74,10 @@ void write(const Indexing& indexing, bool add) {
   Walk walk(indexing.dense.shape, arrays);
   walk.cut_into_rows(patch_elements);
   with_type(indexing.dense.dtype, [&]<class T>(T) {
-    walk.visit({0, walk.patch_count()}, [&](Walk::Patches patches, PatchSize size) {
-      std::swap(patches[0], patches[2]);
-      if (!add)
-        return pair_elements<T>(patches, size, indexing.step, [](T dense, T& table) { table = dense; });
-      pair_elements<T>(patches, size, indexing.step,
-                       [](T dense, T& table) { table = (Single<T>(table) + dense).value; });
+    walk.visit({0, walk.patch_count()}, [&](const Walk::Patches& at, PatchSize size) {
+      auto pair = [&](const auto& move) { pair_elements<T>(at[2], at[1], at[0], size, indexing.step, move); };
+      if (!add) return pair([](T dense, T& table) { table = dense; });
+      pair([](T dense, T& table) { table = (Single<T>(table) + dense).value; });
     });
   });
 }
@@ -104,8 +102,8 @@ void CpuBackend::gather(const Indexing& indexing) {
   walk.cut_into_rows(patch_elements);
   with_type(indexing.dense.dtype, [&]<class Value>(Value) {
     using T = Stored<Value>;
-    walk.visit_in_parallel(1, [&](const Walk::Patches& patches, PatchSize size) {
-      pair_elements<T>(patches, size, indexing.step, [](T& dense, T table) { dense = table; });
+    walk.visit_in_parallel(1, [&](const Walk::Patches& at, PatchSize size) {
+      pair_elements<T>(at[0], at[1], at[2], size, indexing.step, [](T& dense, T table) { dense = table; });
     });
   });
 }

@@ -91,7 +91,7 @@ void fold_strip(VectorKernels& vector, Out* out, const T* in, Strip strip) {
 
   // Narrow rows that follow one another are folded as wide ones first, and so is a long line of booleans.
   constexpr std::int64_t narrow = 32;
-  const std::int64_t group = strip.count < 4 ? 64 : 16;
+  const std::int64_t group = strip.count < 4 && strip.size >= 256 ? 64 : 16;
   if (sizeof(T) == 1 && strip.step == 1 && strip.count > 1 && strip.size >= 4 * narrow) {
     for (std::int64_t line = 0; line < strip.count; ++line) {
       fold_strip<F>(vector, out + line, in + line * strip.stride, {1, 1, strip.size, 1});
@@ -144,20 +144,35 @@ void fold_lines(VectorKernels& vector, const View& out, const View& in, std::int
   });
 }
 
+// Where a value that is known to be in a line first stands. Whole blocks are ruled out with one branch each.
+template <class T>
+std::int64_t first_position(T wanted, const T* values, std::int64_t size, std::int64_t step) {
+  constexpr std::int64_t block = 32;
+  std::int64_t position = 0;
+  for (; step == 1 && position + block <= size; position += block) {
+    int matches = 0;
+    for (std::int64_t i = 0; i < block; ++i) matches += values[position + i] == wanted;
+    if (matches > 0) break;
+  }
+#pragma GCC unroll 4
+  for (; position < size; ++position) {
+    if (values[position * step] == wanted) break;
+  }
+  return position;
+}
+
 // Where each line's extreme first stands. The other two arrays are `stride` apart.
 template <class T>
 void find_extremes(std::int64_t* positions, const T* extremes, std::int64_t stride, const T* in,
                    Strip strip) {
-  // A line that holds a NaN has NaN for its extreme.
-  auto is_found = [](T value, T extreme) { return !(value < extreme || value > extreme); };
   for (std::int64_t line = 0; line < strip.count; ++line) {
     const T extreme = extremes[line * stride];
     const T* values = in + line * strip.stride;
     std::int64_t position = 0;
-    if (std::isnan(extreme)) {
+    if (std::isnan(extreme)) {  // as it is for any line that holds a NaN
       while (!std::isnan(values[position * strip.step])) ++position;
     } else if (strip.goes_line_by_line()) {
-      while (!is_found(values[position * strip.step], extreme)) ++position;
+      position = first_position(extreme, values, strip.size, strip.step);
     }
     positions[line * stride] = position;
   }

@@ -73,6 +73,12 @@ void copy_rows(Patch out, Patch in, PatchSize size) {
 // From columns to rows, a square at a time. The last squares overlap those before them.
 template <class T>
 void copy_transposed(Patch out, Patch in, PatchSize size) {
+  if (in.row_stride < 0) {  // as `flip` gives
+    for (Patch* patch : {&out, &in}) {
+      patch->data = reinterpret_cast<std::byte*>(patch->row<T>(size.rows - 1));
+      patch->row_stride = -patch->row_stride;
+    }
+  }
   constexpr std::int64_t side = lane_count<T>;
   constexpr std::int64_t strip = 256 / sizeof(T);  // so that a cache line is filled before it is evicted
   for (std::int64_t first = 0; first < size.width; first += strip) {
@@ -99,7 +105,7 @@ namespace weft::detail::cpu::WEFT_TARGET {
 
 void Kernels::copy(const Patch& out, const Patch& in, PatchSize size) {
   const std::int64_t side = std::min(size.rows, size.width);
-  if (out.dtype == in.dtype && out.stride == 1 && in.row_stride == 1 && in.stride > 1) {
+  if (out.dtype == in.dtype && out.stride == 1 && std::abs(in.row_stride) == 1 && std::abs(in.stride) > 1) {
     const std::int64_t bytes = element_size(in.dtype);
     if (bytes == sizeof(float) && side >= lane_count<float>) return copy_transposed<float>(out, in, size);
     if (bytes == sizeof(double) && side >= lane_count<double>) return copy_transposed<double>(out, in, size);
