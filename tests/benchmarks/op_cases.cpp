@@ -190,6 +190,8 @@ Cases layer_cases() {
       {"linear", "f", "F.linear(a, w)", [](In x) { return linear(x.a, x.w); }},
       {"softmax", "fd", "torch.softmax(a, 1)", [](In x) { return softmax(x.a, 1); }},
       {"softmax", "f", "torch.softmax(a, 0)", [](In x) { return softmax(x.a, 0); }},
+      {"softmax", "f", "torch.softmax(a.unflatten(0, (-1, 4)), 1)",
+       [](In x) { return softmax(unflatten(x.a, 0, {-1, 4}), 1); }},
       {"log_softmax", "f", "torch.log_softmax(a, 1)", [](In x) { return log_softmax(x.a, 1); }},
       {"layer_norm", "f", "F.layer_norm(a, (columns,), v)",
        [](In x) { return layer_norm(x.a, {x.columns}, {.weight = x.v}); }},
@@ -212,6 +214,12 @@ Cases layer_cases() {
       {"scaled_dot_product_attention", "f",
        "F.scaled_dot_product_attention(w[None, None], a[None, None], p[None, None])",
        [](In x) { return scaled_dot_product_attention(as_head(x.w), as_head(x.a), as_head(x.p)); }},
+      {"scaled_dot_product_attention", "f",
+       "F.scaled_dot_product_attention(v.view(1, 2, 1, -1), *[b.view(1, 2, -1, columns // 2)] * 2)",
+       [](In x) {
+         const Tensor keys = view(x.b, {1, 2, -1, x.columns / 2});
+         return scaled_dot_product_attention(view(x.v, {1, 2, 1, -1}), keys, keys);
+       }},
   };
 }
 

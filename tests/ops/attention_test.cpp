@@ -306,6 +306,28 @@ TEST_CASE("grouped heads equal repeated ones") {
   CHECK_THROWS_WITH(scaled_dot_product_attention({ones({3, 4, 4}), {3}}, key, key), mentions("enable_gqa"));
 }
 
+TEST_CASE("keys that lie head after head give what keys in token order give") {
+  const std::int64_t key_heads = GENERATE(2, 6);
+  const std::int64_t queries = GENERATE(0, 1, 3);
+  const bool has_bias = GENERATE(false, true);
+  CAPTURE(key_heads, queries, has_bias);
+  const Tensors inputs{doubles({2, 6, queries, 4}, true), doubles({2, key_heads, 7, 4}, true),
+                       doubles({2, key_heads, 7, 5}, true)};
+  const AttentionOptions options{
+      .attn_mask = has_bias ? AttentionMask::from_bias(doubles({queries, 7})) : AttentionMask(),
+      .dropout_p = has_bias ? 0.3 : 0,
+      .is_causal = true,
+      .enable_gqa = true};
+  auto attend_over = [&](const Tensor& key) {
+    manual_seed(1);
+    return with_gradients(scaled_dot_product_attention(inputs[0], key, inputs[2], options), inputs);
+  };
+  const Tensors by_head = attend_over(inputs[1]);
+  const Tensors by_token = attend_over(transpose(contiguous(transpose(inputs[1], 1, 2)), 1, 2));
+  check_all_close(by_head, by_token);
+  CHECK(transpose(by_head[0], 1, 2).is_contiguous());  // so that joining the heads is a view
+}
+
 TEST_CASE("a window equals its mask") {
   manual_seed(10);
   const bool is_causal = GENERATE(false, true);

@@ -141,15 +141,24 @@ class LeadingDims {
     if (has_heads_) key_heads = std::min(heads, own_heads);
   }
 
+  // Makes a sequence of each key head, so that keys which lie head after head are not copied.
+  void move_key_heads_into_batch() {
+    moved_ = std::exchange(key_heads, 1);
+    batch *= moved_;
+    heads /= moved_;
+  }
+
   // From [..., L, E] to [B, L, count * E].
   Tensor join_heads(const Tensor& x, std::int64_t count) const {
     Shape shape = followed_by(x.size(-2), x.size(-1));
-    if (has_heads_) shape[dims_.size() - 1] = count;
+    if (has_heads_) shape[dims_.size() - 1] = moved_ * count;
     return flatten(transpose(reshape(expand(x, shape), {batch, count, x.size(-2), x.size(-1)}), 1, 2), 2, 3);
   }
 
   Tensor split_heads(const Tensor& rows, std::int64_t length, std::int64_t width) const {
-    return reshape(transpose(reshape(rows, {batch, length, heads, width}), 1, 2), followed_by(length, width));
+    const Tensor by_token = transpose(reshape(rows, {batch / moved_, moved_, length, heads * width}), 1, 2);
+    const Tensor joined = reshape(contiguous(by_token), {batch / moved_, length, moved_ * heads, width});
+    return reshape(transpose(joined, 1, 2), followed_by(length, width));
   }
 
   Shape followed_by(std::int64_t length, std::int64_t width) const {
@@ -163,6 +172,7 @@ class LeadingDims {
  private:
   Shape dims_;
   bool has_heads_ = false;
+  std::int64_t moved_ = 1;
 };
 
 // [B, L, E] as sequences, without the padding if a mask is given.
@@ -181,7 +191,15 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
             value.size(-2) == key.size(-2),
         "expected query [..., L, E], key [..., S, E] and value [..., S, V], but got {}, {} and {}",
         query.shape(), key.shape(), value.shape());
-  const LeadingDims leading(query, key, value, options.enable_gqa);
+  LeadingDims leading(query, key, value, options.enable_gqa);
+  const bool has_masks_by_sequence = options.query_padding_mask.defined() ||
+                                     options.key_padding_mask.defined() ||
+                                     (options.attn_mask.defined() && options.attn_mask.bias().shape() !=
+                                                                         Shape{query.size(-2), key.size(-2)});
+  if (leading.key_heads > 1 && key.is_contiguous() && query.size(-2) < key.size(-2) &&
+      !has_masks_by_sequence) {
+    leading.move_key_heads_into_batch();
+  }
   Tensor q = leading.join_heads(query, leading.heads);
   const Tensor k = leading.join_heads(key, leading.key_heads);
   const Tensor v = leading.join_heads(value, leading.key_heads);
