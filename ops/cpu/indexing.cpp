@@ -72,7 +72,7 @@ void pair_elements(Patch dense, Patch index, Patch table, PatchSize size, std::i
 void write(const Indexing& indexing, bool add) {
   const std::array arrays{&indexing.first, &indexing.index, &indexing.dense};  // in the table's order
   Walk walk(indexing.dense.shape, arrays);
-  walk.cut_into_rows(patch_elements);
+  walk.cut_for_cache(patch_elements);
   with_type(indexing.dense.dtype, [&]<class T>(T) {
     walk.visit({0, walk.patch_count()}, [&](const Walk::Patches& at, PatchSize size) {
       auto pair = [&](const auto& move) { pair_elements<T>(at[2], at[1], at[0], size, indexing.step, move); };
@@ -99,7 +99,7 @@ void CpuBackend::gather(const Indexing& indexing) {
   if (indexing.dense.numel == 0) return;
   const std::array arrays{&indexing.dense, &indexing.index, &indexing.first};
   Walk walk(indexing.dense.shape, arrays);
-  walk.cut_into_rows(patch_elements);
+  walk.cut_for_cache(patch_elements);
   with_type(indexing.dense.dtype, [&]<class Value>(Value) {
     using T = Stored<Value>;
     walk.visit_in_parallel(1, [&](const Walk::Patches& at, PatchSize size) {

@@ -60,7 +60,7 @@ void Walk::cut_for_cache(std::int64_t elements) {
     }
   }
   // Two short dims would make patches too small to pay for their visit.
-  for (std::int64_t dim = 2; dim < rank_ && width() * dims_[1].size < side; ++dim) {
+  for (std::int64_t dim = 2; dim < rank_ && width() * dims_[1].size < 2 * side; ++dim) {
     if (dims_[dim].size > dims_[1].size) std::swap(dims_[1], dims_[dim]);
   }
   cut_into_rows(elements);
