@@ -43,33 +43,39 @@ Tensor one_token_each(const PackedSequence& packed, std::span<const std::int64_t
   return rows_at(packed.data(), chosen);
 }
 
-// `count` rows from `first`. The step is positive, or -1.
+// `count` rows from `first`, of one of several tensors. The step is positive, or -1.
 struct Run {
   std::int64_t first;
   std::int64_t count;
   std::int64_t step = 1;
+  std::size_t source = 0;
 };
 
 // A copy of the runs, one after another. Long ones are not worth an index for each row.
-Tensor rows_in(const Tensor& x, const std::vector<Run>& runs) {
+Tensor rows_in(const std::vector<Tensor>& sources, const std::vector<Run>& runs) {
   constexpr std::int64_t long_run = 256;
   std::int64_t total = 0;
   for (const Run& run : runs) total += run.count;
   if (total > long_run * std::ssize(runs)) {
     std::vector<Tensor> pieces;
     pieces.reserve(runs.size());
-    for (const auto& [first, count, step] : runs) {
-      pieces.push_back(step < 0 ? flip(narrow(x, 0, first + 1 - count, count), 0)
-                                : narrow(slice(x, 0, first, INT64_MAX, step), 0, 0, count));
+    for (const auto& [first, count, step, source] : runs) {
+      const Tensor& x = sources[source];
+      pieces.push_back(step < 0
+                           ? flip(narrow(x, 0, first + 1 - count, count), 0)
+                           : slice(x, 0, first, count > 0 ? first + (count - 1) * step + 1 : first, step));
     }
     return cat(pieces);
   }
+  std::vector<std::int64_t> starts{0};
+  for (const Tensor& x : sources) starts.push_back(starts.back() + x.size(0));
   std::vector<std::int64_t> rows;
   rows.reserve(total);
   for (const Run& run : runs) {
-    for (std::int64_t i = 0; i < run.count; ++i) rows.push_back(run.first + i * run.step);
+    for (std::int64_t i = 0; i < run.count; ++i)
+      rows.push_back(starts[run.source] + run.first + i * run.step);
   }
-  return rows_at(x, rows);
+  return rows_at(sources.size() == 1 ? sources[0] : cat(sources), rows);
 }
 
 }  // namespace
@@ -147,7 +153,7 @@ PackedSequence reverse(const PackedSequence& packed) {
   for (std::int64_t b = 0; b < packed.size(); ++b) {
     runs.push_back({packed.layout().offsets()[b + 1] - 1, packed.lengths()[b], -1});
   }
-  return packed.with_data(rows_in(packed.data(), runs));
+  return packed.with_data(rows_in({packed.data()}, runs));
 }
 
 PackedSequence slice_steps(const PackedSequence& packed, std::int64_t start, std::int64_t end,
@@ -165,7 +171,7 @@ PackedSequence slice_steps(const PackedSequence& packed, std::int64_t start, std
     lengths.push_back(row_at(end) > first ? (row_at(end) - first - 1) / step + 1 : 0);
     runs.push_back({first, lengths.back(), step});
   }
-  return {rows_in(packed.data(), runs), std::move(lengths)};
+  return {rows_in({packed.data()}, runs), std::move(lengths)};
 }
 
 PackedSequence cat_steps(const std::vector<PackedSequence>& batches) {
@@ -178,20 +184,17 @@ PackedSequence cat_steps(const std::vector<PackedSequence>& batches) {
           data.size(), count, batch.size());
     data.push_back(batch.data());
   }
-  const Tensor tokens = cat(data);
 
   std::vector<Run> runs;
   std::vector<std::int64_t> lengths(count);
   for (std::int64_t b = 0; b < count; ++b) {
-    std::int64_t batch_start = 0;
-    for (const PackedSequence& batch : batches) {
-      const std::vector<std::int64_t>& offsets = batch.layout().offsets();
-      runs.push_back({batch_start + offsets[b], batch.lengths()[b]});
-      lengths[b] += batch.lengths()[b];
-      batch_start += offsets.back();
+    for (std::size_t i = 0; i < batches.size(); ++i) {
+      runs.push_back(
+          {.first = batches[i].layout().offsets()[b], .count = batches[i].lengths()[b], .source = i});
+      lengths[b] += runs.back().count;
     }
   }
-  return {rows_in(tokens, runs), std::move(lengths)};
+  return {rows_in(data, runs), std::move(lengths)};
 }
 
 PackedSequence select_sequences(const PackedSequence& packed, const std::vector<std::int64_t>& indices) {
@@ -203,7 +206,7 @@ PackedSequence select_sequences(const PackedSequence& packed, const std::vector<
     runs.push_back({packed.layout().offsets()[b], packed.lengths()[b]});
     lengths.push_back(packed.lengths()[b]);
   }
-  return {rows_in(packed.data(), runs), std::move(lengths)};
+  return {rows_in({packed.data()}, runs), std::move(lengths)};
 }
 
 std::string to_string(const PackedSequence& packed) {
