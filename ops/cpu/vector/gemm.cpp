@@ -1,5 +1,6 @@
 #include "ops/cpu/vector/gemm.hpp"
 
+#include "ops/cpu/vector/packing.hpp"
 #include "ops/cpu/vector/square.hpp"
 #include "ops/cpu/vector/sums.hpp"
 #include "ops/cpu/vector/tile.hpp"
@@ -24,47 +25,6 @@ template <class T>
 Workspace<T>& workspace() {
   static_assert(sizeof(Workspace<T>) <= workspace_bytes);
   return *static_cast<Workspace<T>*>(thread_workspace());
-}
-
-// Copies rows, padding each with zeros to `out_stride`.
-template <class T>
-WEFT_INLINE void copy_rows(T* out, std::int64_t out_stride, Strided<T> in, std::int64_t rows,
-                           std::int64_t columns) {
-  for (std::int64_t row = 0; row < rows; ++row, out += out_stride, in.data += in.row_stride) {
-#pragma GCC unroll 6
-    for (const Part<T> part : Parts<T>{columns}) {
-      store(out + part.offset, part.load(in.data));
-      __builtin_prefetch(in.data + part.offset + lines_ahead * in.row_stride);
-    }
-  }
-}
-
-// The same from a matrix whose columns are contiguous.
-template <class T>
-void copy_transposing(T* out, std::int64_t out_stride, Strided<T> in, std::int64_t rows,
-                      std::int64_t columns) {
-  constexpr std::int64_t lanes = lane_count<T>;
-  auto copy_square = [=](Part<T> down, Part<T> across) WEFT_INLINE_LAMBDA {
-    Square<T> square;
-    const T* column = in.from(0, across.offset).data;
-#pragma GCC unroll 16
-    for (int i = 0; i < lanes; ++i, column += in.column_stride) {
-      square[i] = i < across.count ? down.load(column) : 0;
-      __builtin_prefetch(column + down.offset + lines_ahead * in.column_stride);
-    }
-    transpose<T>(square);
-    T* row = out + down.offset * out_stride + across.offset;
-#pragma GCC unroll 16
-    for (int i = 0; i < lanes; ++i, row += out_stride) {
-      if (i < down.count) store(row, square[i]);
-    }
-  };
-  for (const Part<T> across : Parts<T>{columns}) {
-    for (const Part<T> down : Parts<T>{rows}) {
-      const bool is_whole = down.is_whole() && across.is_whole();
-      is_whole ? copy_square({down.offset, lanes}, {across.offset, lanes}) : copy_square(down, across);
-    }
-  }
 }
 
 // A part, with its size made plain to the compiler where all parts are whole.
@@ -144,6 +104,7 @@ void multiply_in_place(const Gemm<T>& gemm) {
 
 template <class T>
 void sum_rows_of_a(const Gemm<T>& gemm) {
+  if (gemm.row_sums == nullptr) return;
   if (gemm.a.row_stride == 1) {
     return column_sums(gemm.row_sums, gemm.a.data, gemm.depth, gemm.rows, gemm.a.column_stride);
   }
@@ -152,51 +113,9 @@ void sum_rows_of_a(const Gemm<T>& gemm) {
   }
 }
 
-// Copies a band of a transposed a, so that each tile reads its elements one after another.
 template <class T>
-void copy_into_tiles(T* tiles, Strided<T> a, std::int64_t rows, std::int64_t depth) {
-  std::int64_t full = 0;
-  while (starts_with_tile(tile_rows, rows - full)) full += tile_rows;
-  for (std::int64_t k = 0; k < depth; ++k) {
-    const T* column = a.from(0, k).data;
-    prefetch_row(column + lines_ahead * a.column_stride, band_rows + 1);
-    auto copy_tile = [&](std::int64_t top) WEFT_INLINE_LAMBDA {
-      std::memcpy(tiles + top * depth + k * tile_rows, column + top, tile_rows * sizeof(T));
-    };
-    if (full == band_rows) {
-#pragma GCC unroll 8
-      for (std::int64_t top = 0; top < band_rows; top += tile_rows) copy_tile(top);
-    } else {
-      for (std::int64_t top = 0; top < full; top += tile_rows) copy_tile(top);
-    }
-  }
-  for (std::int64_t top = full, height = tile_rows; top < rows; top += height) {
-    while (!starts_with_tile(height, rows - top)) --height;
-    for (std::int64_t r = 0; r < height; ++r) {
-      for (std::int64_t k = 0; k < depth; ++k) tiles[top * depth + k * height + r] = *a.from(top + r, k).data;
-    }
-  }
-}
-
-template <class T>
-void pack_panels(T* panels, Strided<T> b, std::int64_t depth, std::int64_t columns) {
-  // A few rows of every panel at a time, so that b is read in the order of its memory.
-  const std::int64_t rows_at_once = b.column_stride == 1 ? 8 : depth;
-  for (std::int64_t top = 0; top < depth; top += rows_at_once) {
-    const std::int64_t rows = std::min(rows_at_once, depth - top);
-    for (std::int64_t left = 0; left < columns; left += panel_width<T>) {
-      const std::int64_t width = std::min(panel_width<T>, columns - left);
-      const std::int64_t stride = round_up(width, lane_count<T>);
-      T* out = panels + left * depth + top * stride;
-      if (b.column_stride != 1) {
-        copy_transposing(out, stride, b.from(top, left), rows, width);
-      } else if (width == panel_width<T>) {
-        copy_rows(out, panel_width<T>, b.from(top, left), rows, panel_width<T>);
-      } else {
-        copy_rows(out, stride, b.from(top, left), rows, width);
-      }
-    }
-  }
+bool copies_a(const Gemm<T>& gemm) {
+  return gemm.a.column_stride != 1 && !gemm.rounded;  // rounding makes a copy of its own
 }
 
 template <class T>
@@ -218,10 +137,11 @@ void multiply_block(const Gemm<T>& block) {
   Panels<T>::pack(space.panels.data(), block.b, block.depth, block.columns, block.rounded);
   for (std::int64_t top = 0; top < block.rows; top += band_rows) {
     Gemm<T> band = block.only_rows({top, std::min(block.rows, top + band_rows)});
-    if (band.a.column_stride != 1 && !band.rounded) {
-      // A long stride would map all of a transposed band onto a few cache sets.
-      copy_into_tiles(space.band.data(), band.a, band.rows, band.depth);
-      band.a = {space.band.data(), band.depth};
+    if (copies_a(band)) {
+      T* tiles = space.band.data();
+      band.rows == band_rows ? copy_into_tiles(tiles, band, band_rows)
+                             : copy_into_tiles(tiles, band, band.rows);
+      band.a = {tiles, band.depth};
       band.a_in_tiles = true;
     }
     multiply_panels(band, space.panels.data());
@@ -231,8 +151,12 @@ void multiply_block(const Gemm<T>& block) {
 
 template <class T>
 void multiply_blocked(const Gemm<T>& gemm) {
-  const std::int64_t deepest =
-      gemm.a.column_stride == 1 ? 2 * block_depth : block_depth;  // with no copy of a
+  if (!copies_a(gemm)) {
+    sum_rows_of_a(gemm);
+  } else if (gemm.row_sums != nullptr) {
+    std::fill_n(gemm.row_sums, gemm.rows, 0);
+  }
+  const std::int64_t deepest = gemm.a.column_stride == 1 ? 2 * block_depth : block_depth;
   if (gemm.depth <= deepest && packed_size<T>(gemm.depth, gemm.columns) <= block_size<T>)
     return multiply_block(gemm);
 
@@ -256,11 +180,6 @@ bool repays_packing(const Gemm<T>& gemm) {
   const bool has_many_rows = gemm.rows > (gemm.b_is_cached ? 2 * band_rows : 2 * tile_rows);
   return size > beyond_the_caches ||
          (has_many_rows && size > (gemm.rows > 4 * tile_rows ? small_b : 2 * small_b));
-}
-
-template <class T>
-void add_line(T* total, const T* terms, std::int64_t count) {
-  for (const Part<T> part : Parts<T>{count}) part.store(total, part.load(total) + part.load(terms));
 }
 
 }  // namespace
@@ -290,9 +209,8 @@ void Panels<T>::multiply(const Gemm<T>& gemm) {
     multiply(gemm.only_columns({0, readable}));
     return multiply(gemm.only_columns({readable, gemm.columns}));  // which fill no vector, and are packed
   }
+  if (gemm.columns == 0) return sum_rows_of_a(gemm);
 
-  if (gemm.row_sums != nullptr) sum_rows_of_a(gemm);
-  if (gemm.columns == 0) return;
   const bool has_few_rows = gemm.rows <= 4;
   if (gemm.depth == 0 || (readable == gemm.columns && !packs)) {
     multiply_in_place(gemm);
@@ -302,8 +220,9 @@ void Panels<T>::multiply(const Gemm<T>& gemm) {
     const bool whole = gemm.columns % lane_count<T> == 0 && gemm.depth % lane_count<T> == 0;
     whole ? multiply_by_dots<true>(gemm) : multiply_by_dots<false>(gemm);
   } else {
-    return multiply_blocked(gemm);  // which finishes band by band
+    return multiply_blocked(gemm);  // which sums rows and finishes band by band
   }
+  sum_rows_of_a(gemm);
   gemm.finish();
 }
 

@@ -2,7 +2,7 @@
 // and one instruction multiplies such pairs and adds both terms. So the float32 tiles serve, at half the
 // depth. Intel's matrix unit reads the same layout.
 #include "ops/cpu/amx.hpp"
-#include "ops/cpu/vector/square.hpp"
+#include "ops/cpu/vector/packing.hpp"
 #include "ops/cpu/vector/tile.hpp"
 
 #include <bit>
@@ -75,16 +75,11 @@ constexpr std::int64_t most_pairs = 128;
 [[maybe_unused]] WEFT_INLINE std::int64_t multiply_on_matrix_unit(const Gemm<float>& band,
                                                                   const float* panels,
                                                                   std::int64_t whole_depth) {
-  constexpr std::int64_t lanes = lane_count<float>;
   alignas(64) std::array<float, amx::most_rows * most_pairs> by_rows;
   for (std::int64_t top = 0; top < band.rows; top += amx::most_rows) {
     const Gemm<float> part = band.only_rows({top, std::min(band.rows, top + amx::most_rows)});
-    for (std::int64_t k = 0; band.a.column_stride != 1 && k < band.depth; k += lanes) {
-      Square<float> square;
-      for (int i = 0; i < lanes; ++i) square[i] = load(band.a.from(top, k + i).data);
-      transpose<float>(square);
-      for (int i = 0; i < lanes; ++i) store(&by_rows[i * most_pairs + k], square[i]);
-    }
+    if (band.a.column_stride != 1)
+      copy_transposing(by_rows.data(), most_pairs, part.a, part.rows, part.depth);
     amx::multiply({.rows = part.rows,
                    .panels = part.columns / amx::panel_width,
                    .depth = part.depth,

@@ -43,6 +43,11 @@ double line_sum(const T* values, std::int64_t size) {
   return total;
 }
 
+template <class T>
+void add_line(T* total, const T* terms, std::int64_t count) {
+  for (const Part<T> part : Parts<T>{count}) part.store(total, part.load(total) + part.load(terms));
+}
+
 // out[j] is the sum over i of in[i * stride + j].
 template <class T>
 void column_sums(T* out, const T* in, std::int64_t rows, std::int64_t columns, std::int64_t stride) {

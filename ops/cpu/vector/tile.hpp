@@ -9,9 +9,6 @@ namespace weft::detail::cpu::WEFT_TARGET {
 // The rows of a that pass over each panel together.
 inline constexpr std::int64_t band_rows = 48;
 
-// How far ahead of a copy its source is prefetched. Processors do not foresee these strides by themselves.
-inline constexpr std::int64_t lines_ahead = 16;
-
 template <class T>
 WEFT_INLINE void prefetch_row(const T* row, std::int64_t size) {
   constexpr std::int64_t cache_line = 64 / sizeof(T);
