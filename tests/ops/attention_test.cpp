@@ -2,6 +2,7 @@
 #include <weft/autograd.hpp>
 #include <weft/cpu.hpp>
 #include <weft/gradcheck.hpp>
+#include <weft/in_place.hpp>
 #include <weft/indexing.hpp>
 #include <weft/joining.hpp>
 #include <weft/matmul.hpp>
@@ -311,8 +312,9 @@ TEST_CASE("keys that lie head after head give what keys in token order give") {
   const std::int64_t queries = GENERATE(0, 1, 3);
   const bool has_bias = GENERATE(false, true);
   CAPTURE(key_heads, queries, has_bias);
-  const Tensors inputs{doubles({2, 6, queries, 4}, true), doubles({2, key_heads, 7, 4}, true),
-                       doubles({2, key_heads, 7, 5}, true)};
+  const Tensor query = doubles({2, 6, queries, 4});
+  const Tensor keys = doubles({2, key_heads, 7, 4});
+  const Tensor values = doubles({2, key_heads, 7, 5});
   const AttentionOptions options{
       .attn_mask = has_bias ? AttentionMask::from_bias(doubles({queries, 7})) : AttentionMask(),
       .dropout_p = has_bias ? 0.3 : 0,
@@ -320,12 +322,20 @@ TEST_CASE("keys that lie head after head give what keys in token order give") {
       .enable_gqa = true};
   auto attend_over = [&](const Tensor& key) {
     manual_seed(1);
-    return with_gradients(scaled_dot_product_attention(inputs[0], key, inputs[2], options), inputs);
+    return scaled_dot_product_attention(query, key, values, options);
   };
-  const Tensors by_head = attend_over(inputs[1]);
-  const Tensors by_token = attend_over(transpose(contiguous(transpose(inputs[1], 1, 2)), 1, 2));
-  check_all_close(by_head, by_token);
-  CHECK(transpose(by_head[0], 1, 2).is_contiguous());  // so that joining the heads is a view
+  const Tensor by_head = attend_over(keys);
+  check_all_close({by_head}, {attend_over(transpose(contiguous(transpose(keys, 1, 2)), 1, 2))});
+  CHECK(transpose(by_head, 1, 2).is_contiguous());  // so that joining the heads is a view
+}
+
+TEST_CASE("a buffer of keys that lie head after head may be written before backward") {
+  const Tensor query = doubles({1, 2, 1, 4}, true);
+  const Tensor keys = doubles({1, 2, 5, 4});
+  const Tensor expected = grad(sum(scaled_dot_product_attention(query, keys, keys)), {query})[0];
+  const Tensor loss = sum(scaled_dot_product_attention(query, keys, keys));
+  zero_(keys);
+  CHECK(equal(grad(loss, {query})[0], expected));
 }
 
 TEST_CASE("a window equals its mask") {

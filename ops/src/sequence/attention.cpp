@@ -172,8 +172,18 @@ class LeadingDims {
  private:
   Shape dims_;
   bool has_heads_ = false;
-  std::int64_t moved_ = 1;
+  std::int64_t moved_ = 1;  // the key heads that count as sequences
 };
+
+// Whether a few queries read keys that lie head after head, with no mask that goes by sequence. A graph
+// keeps its own copy of the keys all the same, so that a buffer of them may be written again.
+bool is_decoding_by_head(const Tensor& query, const Tensor& key, const Tensor& value,
+                         const AttentionOptions& options) {
+  const Tensor& bias = options.attn_mask.bias();
+  if (options.query_padding_mask.defined() || options.key_padding_mask.defined()) return false;
+  if (bias.defined() && bias.shape() != Shape{query.size(-2), key.size(-2)}) return false;
+  return key.is_contiguous() && query.size(-2) < key.size(-2) && !is_tracked({query, key, value, bias});
+}
 
 // [B, L, E] as sequences, without the padding if a mask is given.
 PackedSequence packed_by(const PaddingMask& mask, const Tensor& x) {
@@ -192,14 +202,8 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
         "expected query [..., L, E], key [..., S, E] and value [..., S, V], but got {}, {} and {}",
         query.shape(), key.shape(), value.shape());
   LeadingDims leading(query, key, value, options.enable_gqa);
-  const bool has_masks_by_sequence = options.query_padding_mask.defined() ||
-                                     options.key_padding_mask.defined() ||
-                                     (options.attn_mask.defined() && options.attn_mask.bias().shape() !=
-                                                                         Shape{query.size(-2), key.size(-2)});
-  if (leading.key_heads > 1 && key.is_contiguous() && query.size(-2) < key.size(-2) &&
-      !has_masks_by_sequence) {
+  if (leading.key_heads > 1 && is_decoding_by_head(query, key, value, options))
     leading.move_key_heads_into_batch();
-  }
   Tensor q = leading.join_heads(query, leading.heads);
   const Tensor k = leading.join_heads(key, leading.key_heads);
   const Tensor v = leading.join_heads(value, leading.key_heads);
