@@ -2,6 +2,7 @@
 #include <weft/autograd.hpp>
 #include <weft/convolution.hpp>
 #include <weft/creation.hpp>
+#include <weft/cross_entropy.hpp>
 #include <weft/elementwise.hpp>
 #include <weft/in_place.hpp>
 #include <weft/losses.hpp>
@@ -184,6 +185,24 @@ TEST_CASE("nll_loss of log_softmax is cross-entropy, and 0 with every target ign
   const Tensor nothing = nll_loss(logits, full({4}, -100), {.weight = weight});
   CHECK(equal(nothing, tensor(0)));
   CHECK(equal(grad(nothing, {logits})[0], zeros({4, 3})));
+}
+
+TEST_CASE("softmax and cross-entropy down columns are those along rows") {
+  manual_seed(3);
+  const std::int64_t classes = GENERATE(1, 3, 40);
+  const Tensor logits = randn({4, classes, 9}, {.dtype = DType::float64, .requires_grad = true});
+  const Tensor rows = flatten(transpose(logits, 1, 2), 0, 1);
+  const Tensor target = randint(-1, classes, {4, 9});
+  const CrossEntropyOptions options{.weight = rand({classes}, {.dtype = DType::float64}), .ignore_index = -1};
+  const Tensor by_columns = cross_entropy(logits, target, options);
+  const Tensor by_rows = cross_entropy(rows, flatten(target), options);
+  CHECK(allclose(by_columns, by_rows));
+  CHECK(allclose(grad(by_columns, {logits})[0], grad(by_rows, {logits})[0]));
+
+  const Tensor shares = softmax(logits, 1);
+  CHECK(allclose(flatten(transpose(shares, 1, 2), 0, 1), softmax(rows, 1)));
+  zero_(shares.detach());  // the graph keeps values of its own
+  CHECK(allclose(grad(sum(shares), {logits})[0], zeros_like(logits)));
 }
 
 TEST_CASE("both class losses are 0 where the targets' weights are") {
