@@ -165,6 +165,27 @@ TEST_CASE("BatchNorm1d counts real tokens, and evaluates with what it has tracke
   CHECK(norm.num_batches_tracked.item<int>() == 2);
 }
 
+TEST_CASE("BatchNorm1d agrees with float64 on a large offset, and on a large scale") {
+  manual_seed(1);
+  const Shape shape = GENERATE(Shape{256, 3}, Shape{8, 3, 32});
+  const auto [offset, scale] = GENERATE(std::pair(1234567.1, 0.0), std::pair(1e6, 1.0), std::pair(0.0, 1e25));
+  CAPTURE(shape, offset, scale);
+  const Tensor values = randn(shape) * scale + offset;
+  const Tensor upstream = randn(shape);
+  auto results = [&, unit = std::max(scale, 1.0)](DType dtype) {
+    nn::BatchNorm1d norm{3, {.momentum = 1}};
+    norm.to(dtype);
+    const Tensor x = clone(to(values, dtype)).requires_grad_();
+    const Tensor y = norm(x);
+    const Tensor slopes = grad(y, {x}, {.grad_outputs = {to(upstream, dtype)}})[0] * unit;
+    return std::vector{y, slopes, unit == 1 ? norm.running_var : norm.running_mean / unit};
+  };
+  const std::vector<Tensor> single = results(DType::float32);
+  const std::vector<Tensor> exact = results(DType::float64);
+  for (std::size_t i = 0; i < exact.size(); ++i)
+    CHECK(allclose(single[i], exact[i], {.rtol = 1e-4, .atol = 1e-4}));
+}
+
 TEST_CASE("BatchNorm1d is right where the squares overflow") {
   const nn::BatchNorm1d norm{2, {.eps = 0}};
   CHECK(distance(norm(tensor({{2e19, 1.0}, {-2e19, 3.0}})), tensor({{1.0, -1.0}, {-1.0, 1.0}})) < 1e-6);

@@ -10,6 +10,8 @@
 
 #include "nn/src/layers/layer_support.hpp"
 
+#include <cmath>
+
 namespace weft::nn {
 
 using namespace detail;
@@ -59,9 +61,9 @@ Tensor BatchNorm1d::operator()(const Tensor& x) const {
   if (x.numel() == 0) return clone(x);
 
   const bool uses_batch = is_training() || !options_.track_running_stats;
-  const auto [centred, deviation] =
-      uses_batch ? centre_by_batch(x) : std::pair(x - average, sqrt(variance + options_.eps));
-  const Tensor result = scale.defined() ? centred * (scale / deviation) : centred / deviation;
+  const auto [centred, factor] =
+      uses_batch ? centre_by_batch(x) : std::pair(x - average, rsqrt(variance + options_.eps));
+  const Tensor result = centred * (scale.defined() ? scale * factor : factor);
   return shift.defined() ? result + shift : result;
 }
 
@@ -71,18 +73,23 @@ PackedSequence BatchNorm1d::operator()(const PackedSequence& x) const {
   return x.with_data((*this)(x.data()));
 }
 
-// Gives x less each channel's mean, and the root of that channel's variance plus eps.
+// Gives x less each channel's mean, and the factor that takes that channel's variance, plus eps, to 1.
 std::pair<Tensor, Tensor> BatchNorm1d::centre_by_batch(const Tensor& x) const {
   const std::int64_t count = x.numel() / num_features_;
   check(count > 1, "expected more than one value for each channel, but got shape {}", x.shape());
   const Dims others = x.dim() == 3 ? Dims{0, 2} : Dims{0};
-  const Tensor average = mean(x, others, {.keepdim = true});
-  Tensor centred = x - average;
-  // Unlike a variance, a norm stays finite where the squares overflow.
+  // Measuring from each channel's first value keeps a large offset out of the rounding.
+  const Tensor first = slice(slice(x.detach(), 0, 0, 1), -1, 0, x.dim() == 3 ? 1 : num_features_);
+  const Tensor shifted = x - first;
+  const Tensor excess = mean(shifted, others, {.keepdim = true});
+  Tensor centred = shifted - excess;
+
+  // Norms stay finite where squares would overflow, so the root of spread² + eps is one too.
   const Tensor spread = norm(centred, 2, others, {.keepdim = true}) / std::sqrt(count);
-  const Tensor floor = full_like(spread, std::sqrt(options_.eps));
-  if (options_.track_running_stats) update_running_stats(average, spread, count);
-  return {std::move(centred), norm(cat({spread, floor}), 2, 0)};
+  const Tensor deviation = norm(stack({spread, full_like(spread, std::sqrt(options_.eps))}), 2, 0);
+  if (options_.track_running_stats) update_running_stats(first + excess, spread, count);
+  // The gradient of a plain 1 / deviation could underflow.
+  return {std::move(centred), deviation.detach() / deviation / deviation.detach()};
 }
 
 void BatchNorm1d::update_running_stats(const Tensor& average, const Tensor& spread,
