@@ -49,6 +49,8 @@ TEST_CASE("unequal layouts are refused") {
   CHECK_THROWS_WITH(ones({5, 1}) / x, mentions("div") && mentions("[5, 1]"));
   CHECK_THROWS_WITH(cat_steps({x, PackedSequence(x.data(), Lengths{5})}),
                     mentions("cat_steps: expected batch 1"));
+  CHECK_THROWS_WITH(cat_steps({{ones({1000, 2}), Lengths{500, 500}}, {ones({900, 3}), Lengths{450, 450}}}),
+                    mentions("[1000, 2] and [900, 3]"));
   CHECK_THROWS_WITH(cat_steps({}), mentions("at least one batch"));
   CHECK_THROWS_WITH(PackedSequence::from_time_major(ones({6}), x.layout()), mentions("[5, ...]"));
 }

@@ -43,6 +43,14 @@ Tensor one_token_each(const PackedSequence& packed, std::span<const std::int64_t
   return rows_at(packed.data(), chosen);
 }
 
+// As in `cat`, an empty vector goes with any shape.
+void check_same_tokens(const Tensor& first, const Tensor& other, std::size_t batch) {
+  const bool has_empty_vector = first.shape() == Shape{0} || other.shape() == Shape{0};
+  check(has_empty_vector || without_dim(first.shape(), 0) == without_dim(other.shape(), 0),
+        "expected data that differ only in dim 0, but got {} and {} (batch {})", first.shape(), other.shape(),
+        batch);
+}
+
 // `count` rows from `first`, of one of several tensors. The step is positive, or -1.
 struct Run {
   std::int64_t first;
@@ -182,6 +190,7 @@ PackedSequence cat_steps(const std::vector<PackedSequence>& batches) {
   for (const PackedSequence& batch : batches) {
     check(batch.size() == count, "expected batch {} to have the {} sequences of batch 0, but got {}",
           data.size(), count, batch.size());
+    check_same_tokens(batches.front().data(), batch.data(), data.size());
     data.push_back(batch.data());
   }
 
