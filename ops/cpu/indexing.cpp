@@ -47,7 +47,7 @@ void move_row(T* __restrict dense, T* __restrict table, std::int64_t width, cons
 template <class T, class Move>
 void pair_elements(Patch dense, Patch index, Patch table, PatchSize size, std::int64_t step,
                    const Move& move) {
-  constexpr std::int64_t narrow = 8;
+  constexpr std::int64_t narrow = 8;  // such rows are not worth a loop, so it runs down the columns
   const bool moves_rows = index.stride == 0 && dense.stride == 1 && table.stride == 1;
   if (!moves_rows && size.width < narrow && size.width < size.rows) {
     for (Patch* patch : {&dense, &index, &table}) *patch = patch->transposed();
@@ -75,7 +75,9 @@ void write(const Indexing& indexing, bool add) {
   walk.cut_for_cache(patch_elements);
   with_type(indexing.dense.dtype, [&]<class T>(T) {
     walk.visit({0, walk.patch_count()}, [&](const Walk::Patches& at, PatchSize size) {
-      auto pair = [&](const auto& move) { pair_elements<T>(at[2], at[1], at[0], size, indexing.step, move); };
+      auto pair = [&, table = at[0], index = at[1], dense = at[2]](const auto& move) {
+        pair_elements<T>(dense, index, table, size, indexing.step, move);
+      };
       if (!add) return pair([](T dense, T& table) { table = dense; });
       pair([](T dense, T& table) { table = (Single<T>(table) + dense).value; });
     });

@@ -42,7 +42,8 @@ WEFT_INLINE void copy_line(To* __restrict out, const From* __restrict in, std::i
   }
 }
 
-// Between arrays that are not aligned alike, it can be ten times slower on AMD processors.
+// A short line does not repay the call. Between arrays that are not aligned alike, `memmove` can be ten times
+// slower on AMD processors.
 bool suits_memmove(const void* a, const void* b, std::size_t bytes) {
   return bytes >= 256 && (std::bit_cast<std::uintptr_t>(a) - std::bit_cast<std::uintptr_t>(b)) % 32 == 0;
 }

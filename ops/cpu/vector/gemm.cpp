@@ -139,8 +139,11 @@ void multiply_block(const Gemm<T>& block) {
     Gemm<T> band = block.only_rows({top, std::min(block.rows, top + band_rows)});
     if (copies_a(band)) {
       T* tiles = space.band.data();
-      band.rows == band_rows ? copy_into_tiles(tiles, band, band_rows)
-                             : copy_into_tiles(tiles, band, band.rows);
+      if (band.rows == band_rows) {
+        copy_into_tiles(tiles, band, band_rows);  // a constant, so that its loops unroll
+      } else {
+        copy_into_tiles(tiles, band, band.rows);
+      }
       band.a = {tiles, band.depth};
       band.a_in_tiles = true;
     }
@@ -156,6 +159,7 @@ void multiply_blocked(const Gemm<T>& gemm) {
   } else if (gemm.row_sums != nullptr) {
     std::fill_n(gemm.row_sums, gemm.rows, 0);
   }
+  // One deep pass is quicker than two that add up, but the copy of a has room for only so much.
   const std::int64_t deepest = gemm.a.column_stride == 1 ? 2 * block_depth : block_depth;
   if (gemm.depth <= deepest && packed_size<T>(gemm.depth, gemm.columns) <= block_size<T>)
     return multiply_block(gemm);
@@ -175,7 +179,7 @@ constexpr std::int64_t small_b = 2048;
 
 template <class T>
 bool repays_packing(const Gemm<T>& gemm) {
-  constexpr std::int64_t beyond_the_caches = 1 << 22;  // where it counts that packing reads b in order
+  constexpr std::int64_t beyond_the_caches = 1 << 22;  // packing reads such a b faster than tiles do
   const std::int64_t size = gemm.depth * gemm.columns;
   const bool has_many_rows = gemm.rows > (gemm.b_is_cached ? 2 * band_rows : 2 * tile_rows);
   return size > beyond_the_caches ||
@@ -204,15 +208,16 @@ void Panels<T>::multiply_packed(const Gemm<T>& gemm, const T* panels) {
 template <class T>
 void Panels<T>::multiply(const Gemm<T>& gemm) {
   const bool packs = repays_packing(gemm);
-  const std::int64_t readable = gemm.b.column_stride == 1 ? gemm.columns - gemm.columns % lane_count<T> : 0;
-  if (!packs && readable < gemm.columns && gemm.depth * readable > small_b) {
-    multiply(gemm.only_columns({0, readable}));
-    return multiply(gemm.only_columns({readable, gemm.columns}));  // which fill no vector, and are packed
+  const std::int64_t vector_columns =
+      gemm.b.column_stride == 1 ? gemm.columns - gemm.columns % lane_count<T> : 0;
+  if (!packs && vector_columns < gemm.columns && gemm.depth * vector_columns > small_b) {
+    multiply(gemm.only_columns({0, vector_columns}));
+    return multiply(gemm.only_columns({vector_columns, gemm.columns}));  // the last few, which fill no vector
   }
   if (gemm.columns == 0) return sum_rows_of_a(gemm);
 
   const bool has_few_rows = gemm.rows <= 4;
-  if (gemm.depth == 0 || (readable == gemm.columns && !packs)) {
+  if (gemm.depth == 0 || (vector_columns == gemm.columns && !packs)) {
     multiply_in_place(gemm);
   } else if (!has_few_rows && gemm.columns == 1 && gemm.out_stride == 1 && gemm.b.row_stride == 1) {
     multiply_column(gemm);

@@ -45,7 +45,8 @@ struct Gemm {
   const Epilogue* epilogue = nullptr;
   bool rounded = false;      // operands go to bfloat16 wherever b is packed
   bool b_is_cached = false;  // so that only many rows of a repay packing it
-  bool a_in_tiles = false;   // the rows of each tile are interleaved, from where its first row starts
+  // The rows of each tile are interleaved, from where its first row starts. Only columns may then be cut.
+  bool a_in_tiles = false;
 
   void finish() const {
     if (epilogue != nullptr) epilogue->finish(out, rows, columns);

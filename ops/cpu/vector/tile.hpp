@@ -68,19 +68,21 @@ WEFT_INLINE void multiply_tile(const Gemm<T>& gemm, std::int64_t top) {
 }
 
 // Whether the rows from `top` start with a tile this high. Two middling tiles are quicker than a full one
-// and a thin one, whose few sums wait on each other.
+// and a thin one, whose few sums wait on each other. `copy_into_tiles` cuts rows by the same rule.
 constexpr bool starts_with_tile(std::int64_t height, std::int64_t rows) {
   return rows == height || rows > (height > 4 ? 8 : height);
 }
 
 // The full tiles of a full, packed panel, which is where the time goes. With its strides known, the loop is
-// little but multiply-adds. Returns the rows done.
-template <class Terms, bool InTiles, class T>
+// little but multiply-adds. `AlongA` is the step from one of a row's terms to the next. Returns the rows
+// done.
+template <class Terms, std::int64_t AlongA, class T>
 [[gnu::noinline]] std::int64_t multiply_full_tiles(Gemm<T> gemm) {
   gemm.columns = panel_width<T>;
   gemm.b.row_stride = panel_width<T>;
-  gemm.a.column_stride = 1;
-  gemm.a_in_tiles = InTiles;
+  gemm.a.column_stride = AlongA;
+  gemm.a_in_tiles = AlongA == tile_rows;
+  if (AlongA == band_rows) gemm.a.row_stride = 1;
   std::int64_t top = 0;
   for (; starts_with_tile(tile_rows, gemm.rows - top); top += tile_rows) {
 #pragma GCC unroll 8
@@ -107,9 +109,11 @@ WEFT_INLINE void multiply_panel(const Gemm<T>& gemm) {
   std::int64_t done = 0;
   if (gemm.columns == panel_width<T> && gemm.b.row_stride == panel_width<T>) {
     if (gemm.a_in_tiles) {
-      done = multiply_full_tiles<Terms, true>(gemm);
+      done = multiply_full_tiles<Terms, tile_rows>(gemm);
     } else if (gemm.a.column_stride == 1) {
-      done = multiply_full_tiles<Terms, false>(gemm);
+      done = multiply_full_tiles<Terms, 1>(gemm);
+    } else if (gemm.a.column_stride == band_rows) {
+      done = multiply_full_tiles<Terms, band_rows>(gemm);
     }
   }
   if (done < gemm.rows) multiply_tiles<Terms, tile_rows, Vectors>(gemm, done);

@@ -44,7 +44,10 @@ struct Mul : OnNumbers<2> {
 
 struct Div : OnReals<2> {
   static WEFT_FORMULA auto value(auto a, auto b) { return a / b; }
-  static WEFT_FORMULA auto gradient(auto g, auto b, auto a) { return -g * (a / b / b); }  // the divisor's
+  // The divisor's. The dividend's is a plain division.
+  static WEFT_FORMULA auto gradient(auto g, auto divisor, auto dividend) {
+    return -g * (dividend / divisor / divisor);
+  }
 };
 
 struct Pow : OnNumbers<2> {

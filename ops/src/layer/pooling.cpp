@@ -51,8 +51,7 @@ PackedSequence pooled(const PackedSequence& x, const WindowOptions& options, con
 
 constexpr PadOptions with_losers{.value = -std::numeric_limits<double>::infinity()};
 
-// Both of these find each window's winner outside the graph, so that only their positions are kept for the
-// gradient. The windows of dense rows are a view of them.
+// The windows of dense rows are a view of them.
 Tensor maxima_of_view(const Tensor& rows, const Windows& windows) {
   constexpr std::int64_t few_taps = 8;  // would not fill a vector
   const Sliding& sliding = windows.sliding();
@@ -72,6 +71,7 @@ Tensor maxima_of_view(const Tensor& rows, const Windows& windows) {
   return largest;
 }
 
+// Each window's winner is found outside the graph, so that only the positions are kept for the gradient.
 Tensor window_maxima(const Tensor& rows, const Windows& windows) {
   if (!windows.is_packed() && windows.sliding().span() <= rows.size(1)) return maxima_of_view(rows, windows);
   const bool tracked = is_tracked({rows});

@@ -9,8 +9,8 @@ namespace weft::detail {
 struct Padding {
   SequenceLayout layout;
   std::int64_t width;
-  std::vector<std::int64_t>
-      columns{};  // [N], each token's place in its line; none if all padding is on the right
+  // [N], each token's place in its sequence's line. Empty where all padding is on the right.
+  std::vector<std::int64_t> columns{};
   bool is_batched = true;
   Tensor bias{};  // a floating mask that says more than where the padding is
 
