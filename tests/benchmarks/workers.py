@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -67,10 +68,11 @@ class Worker:
 
     def ask(self, request: str) -> str:
         self.process.send_signal(signal.SIGCONT)
-        print(request, file=self.process.stdin, flush=True)
+        with suppress(BrokenPipeError):  # one that has ended is reported below
+            print(request, file=self.process.stdin, flush=True)
         answer = self.process.stdout.readline() if self.process.stdout else ""
         if not answer:
-            sys.exit(f"bench: {self.command[0]} ended on '{request}'")
+            sys.exit(f"bench: {self.command[0]} ended with status {self.process.wait()} on '{request}'")
         self.process.send_signal(signal.SIGSTOP)
         return answer.strip()
 
