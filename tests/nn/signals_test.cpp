@@ -168,7 +168,8 @@ TEST_CASE("BatchNorm1d counts real tokens, and evaluates with what it has tracke
 TEST_CASE("BatchNorm1d agrees with float64 on a large offset, and on a large scale") {
   manual_seed(1);
   const Shape shape = GENERATE(Shape{256, 3}, Shape{8, 3, 32});
-  const auto [offset, scale] = GENERATE(std::pair(1234567.1, 0.0), std::pair(1e6, 1.0), std::pair(0.0, 1e25));
+  const auto [offset, scale] =
+      GENERATE(std::pair(1234567.1, 0.0), std::pair(1e6, 1.0), std::pair(0.0, 1e25), std::pair(0.0, 5e36));
   CAPTURE(shape, offset, scale);
   const Tensor values = randn(shape) * scale + offset;
   const Tensor upstream = randn(shape);

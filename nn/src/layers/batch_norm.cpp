@@ -1,6 +1,7 @@
 #include <weft/nn/batch_norm.hpp>
 
 #include <weft/autograd.hpp>
+#include <weft/cpu.hpp>
 #include <weft/creation.hpp>
 #include <weft/elementwise.hpp>
 #include <weft/in_place.hpp>
@@ -15,6 +16,19 @@
 namespace weft::nn {
 
 using namespace detail;
+
+namespace {
+
+// Dividing first costs a pass. The CPU does so only if the sum overflowed, which a GPU would wait to learn.
+Tensor mean_without_overflow(const Tensor& x, const Dims& dims, std::int64_t count) {
+  if (x.device() == cpu_device()) {
+    Tensor quick = mean(x, dims, {.keepdim = true});
+    if (all(isfinite(quick)).item<bool>()) return quick;
+  }
+  return sum(x / count, dims, {.keepdim = true});
+}
+
+}  // namespace
 
 BatchNorm1d::BatchNorm1d(std::int64_t num_features, const BatchNorm1dOptions& options)
     : num_features_(num_features), options_(options) {
@@ -81,7 +95,7 @@ std::pair<Tensor, Tensor> BatchNorm1d::centre_by_batch(const Tensor& x) const {
   // Measuring from each channel's first value keeps a large offset out of the rounding.
   const Tensor first = slice(slice(x.detach(), 0, 0, 1), -1, 0, x.dim() == 3 ? 1 : num_features_);
   const Tensor shifted = x - first;
-  const Tensor excess = mean(shifted, others, {.keepdim = true});
+  const Tensor excess = mean_without_overflow(shifted, others, count);
   Tensor centred = shifted - excess;
 
   // Norms stay finite where squares would overflow, so the root of spread² + eps is one too.
