@@ -180,8 +180,13 @@ class Contraction {
     const Labels rows = without(a.labels, shared);
     const Labels columns = without(b.labels, shared);
 
-    const Tensor left = grouped(a, batch, rows, depth);
     const Tensor right = grouped(b, batch, depth, columns);
+    // So does a row that comes before the batch, as in "bhi,hij->bhj".
+    if (!batch.empty() && !depth.empty() && !rows.empty() && needed.starts_with(rows[0])) {
+      const Labels labels = rows + batch + columns;
+      return {reshape(matmul(unsqueeze(grouped(a, rows, batch, depth), 2), right), shape_of(labels)), labels};
+    }
+    const Tensor left = grouped(a, batch, rows, depth);
     Tensor product;
     if (depth.empty()) {
       product = left * right;

@@ -54,10 +54,29 @@ Tensor times_integer_batch(const Tensor& a, const Tensor& b) {
   return total;
 }
 
-// [B, M, K] @ [B, K, N]
-Tensor times_batch(const Tensor& a, const Tensor& b) {
+Tensor transposed_matrices(const Tensor& x) { return transpose(x, -2, -1); }
+
+// How a batch of matrices [B, M, N] lies in memory.
+struct Order {
+  bool by_columns = false;
+  bool interleaved = false;  // the matrices take turns, line by line
+};
+
+Order order_of(const Tensor& x) {
+  const bool by_columns = x.size(1) > 1 && x.size(2) > 1 && x.stride(1) == 1 && x.stride(2) > 1;
+  const std::int64_t lines = by_columns ? 2 : 1;
+  return {by_columns, x.size(lines) > 1 && x.stride(0) > 0 && x.stride(0) < x.stride(lines)};
+}
+
+// [B, M, K] @ [B, K, N]. A gradient lies as its operand does, so that undoing a view copies nothing.
+Tensor times_batch(const Tensor& a, const Tensor& b, Order order = {}) {
   if (!is_floating_point(a.dtype())) return times_integer_batch(a, b);
-  Tensor result = allocate_like(a, with_size(a.shape(), -1, b.size(2)));
+  if (order.by_columns) {
+    return transposed_matrices(
+        times_batch(transposed_matrices(b), transposed_matrices(a), {.interleaved = order.interleaved}));
+  }
+  Tensor result = order.interleaved ? transpose(allocate_like(a, {a.size(1), a.size(0), b.size(2)}), 0, 1)
+                                    : allocate_like(a, with_size(a.shape(), -1, b.size(2)));
   const Tensor left = with_a_unit_stride(a);
   const Tensor right = with_a_unit_stride(b);
   backend_of(a).matmul(
@@ -69,10 +88,19 @@ Tensor times_batch(const Tensor& a, const Tensor& b) {
        .a = matrices_of(left),
        .b = matrices_of(right),
        .out = matrices_of(result)});
-  return record(std::move(result), {a, b}, [a = Saved(a), b = Saved(b)](Backward& back) {
-    if (back.needs(0)) back.give(0, matmul(back.grad(), transpose(*b, 1, 2)));
-    if (back.needs(1)) back.give(1, matmul(transpose(*a, 1, 2), back.grad()));
-  });
+  return record(std::move(result), {a, b},
+                [a = Saved(a), b = Saved(b), a_order = order_of(a), b_order = order_of(b)](Backward& back) {
+                  if (back.needs(0)) back.give(0, times_batch(back.grad(), transposed_matrices(*b), a_order));
+                  if (back.needs(1)) back.give(1, times_batch(transposed_matrices(*a), back.grad(), b_order));
+                });
+}
+
+Dims one_after_another(std::initializer_list<Dims> groups) {
+  Dims all;
+  for (const Dims& group : groups) {
+    for (const std::int64_t dim : group) all.push_back(dim);
+  }
+  return all;
 }
 
 // A dim that only a has goes into the rows, and one that only b has into the columns. So neither operand is
@@ -89,16 +117,21 @@ Tensor times_broadcast(Tensor a, Tensor b, const Shape& batch) {
   rows.push_back(rank);
   columns.push_back(rank + 1);
 
-  // Any dims of size 1 may stand anywhere, so all three tensors take one order.
-  Dims order = shared;
-  for (const Dims* group : {&rows, &columns}) {
-    for (const std::int64_t dim : *group) order.push_back(dim);
-  }
   const Shape shape = followed_by(batch, {a.size(-2), b.size(-1)});
   auto count = [&](const Dims& dims) { return sizes_at(shape, dims).numel(); };
   const std::int64_t depth = a.size(-1);
-  const Tensor result = times_batch(reshape(permute(a, order), {count(shared), count(rows), depth}),
-                                    reshape(permute(b, order), {count(shared), depth, count(columns)}));
+  // Any dims of size 1 may stand anywhere, so all three tensors can take one order.
+  Dims order = one_after_another({shared, rows, columns});
+  b = reshape(permute(b, order), {count(shared), depth, count(columns)});
+  Tensor result;
+  if (shared.empty() || shared[0] < rows[0] || a.size(-2) > 1) {
+    result = times_batch(reshape(permute(a, order), {count(shared), count(rows), depth}), b);
+  } else {
+    // Tokens that meet a weight for each head stay first, and nothing is copied.
+    order = one_after_another({rows, shared, columns});
+    a = reshape(permute(a, order), {count(rows), count(shared), depth});
+    result = transpose(times_batch(transpose(a, 0, 1), b, {.interleaved = true}), 0, 1);
+  }
 
   Dims inverse = order;
   for (std::int64_t place = 0; place < order.size(); ++place) inverse[order[place]] = place;
@@ -117,8 +150,12 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
   if (b.dim() == 2 && is_floating_point(a.dtype())) return times_matrix(a, b);
   if (b.dim() == 1) return squeeze(matmul(a, unsqueeze(b, 1)), -1);
   if (a.dim() == 1) return squeeze(matmul(unsqueeze(a, 0), b), -2);
-  const bool has_columns = a.dim() == 2 && b.dim() > 2 && b.size(-1) == 1;  // which are rows in memory
-  if (has_columns) return unsqueeze(matmul(squeeze(b, -1), transpose(a, 0, 1)), -1);
+  // The transposed product keeps b's first dim first, as `scan` needs, and copies no more than this one
+  // would.
+  if (b.dim() > a.dim() && (a.dim() == 2 || b.size(-1) == 1)) {
+    return contiguous(
+        transposed_matrices(matmul(contiguous(transposed_matrices(b)), transposed_matrices(a))));
+  }
 
   const Shape batch = without_last_two(a.shape());
   const Shape other = without_last_two(b.shape());
