@@ -359,10 +359,10 @@ std::vector<Tensor> Backward::take_handed(std::size_t results) {
 }
 
 std::vector<Tensor> gradients_at(std::span<const Ref<Node>> ends, const std::vector<Tensor>& outputs,
-                                 const std::vector<Tensor>& starts, const BackwardOptions& options) {
+                                 std::vector<Tensor> starts, const BackwardOptions& options) {
   Pass pass(options);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (starts[i].defined()) pass.start_from(outputs[i], starts[i]);
+    if (starts[i].defined()) pass.start_from(outputs[i], std::exchange(starts[i], {}));
   }
   pass.stop_at(ends);
   pass.run();

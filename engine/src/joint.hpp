@@ -30,9 +30,10 @@ class JointNode final : public Node {
 std::vector<Tensor> record_all(std::vector<Tensor> results, Inputs inputs, JointNode::Derivative derivative);
 
 // A backward pass that goes no further than `ends`, which are distinct, and gives what arrives at each before
-// its hooks. An output whose start is undefined takes no part.
+// its hooks. An output whose start is undefined takes no part, and a start that is moved in may be
+// overwritten.
 std::vector<Tensor> gradients_at(std::span<const Ref<Node>> ends, const std::vector<Tensor>& outputs,
-                                 const std::vector<Tensor>& starts, const BackwardOptions& options);
+                                 std::vector<Tensor> starts, const BackwardOptions& options);
 
 using Nodes = std::vector<Ref<Node>>;
 

@@ -139,11 +139,11 @@ Tensors trace_derivative(const TracedStep& step, const std::vector<bool>& has_gr
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (!has_gradient[i] || !step.outputs[i]) continue;
     starts[i] = dummy_like(step.blank_output(i));
-    outputs[i] = handle_with_node(starts[i], *step.outputs[i]);
+    outputs[i] = handle_with_node(step.blank_output(i), *step.outputs[i]);
     (i == 0 ? ports.tokens[0] : ports.states[i - 1]).in = trace.by_rows(view_of(starts[i]));
   }
 
-  Tensors gradients = gradients_at(step.inputs, outputs, starts, {.retain_graph = true});
+  Tensors gradients = gradients_at(step.inputs, outputs, std::move(starts), {.retain_graph = true});
   for (const Tensor& gradient : gradients) trace.hold(gradient);  // one may have begun as a constant
   if (gradients[0].defined()) ports.tokens[1].out = trace.by_rows(view_of(compact(gradients[0])));
   for (std::size_t i = 1; i < outputs.size(); ++i) {
