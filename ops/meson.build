@@ -5,7 +5,7 @@ ops_sources = files(
   'src/layer/windows.cpp',
   'src/scan/eager_scan.cpp', 'src/scan/linear_scan.cpp', 'src/scan/replay.cpp', 'src/scan/revisit.cpp',
   'src/scan/runs.cpp', 'src/scan/scan.cpp', 'src/scan/step_rows.cpp', 'src/scan/trace.cpp',
-  'src/scan/traced_scan.cpp', 'src/scan/tracer.cpp',
+  'src/scan/traced_kernels.cpp', 'src/scan/traced_scan.cpp', 'src/scan/tracer.cpp',
   'src/sequence/attend.cpp', 'src/sequence/attend_twin.cpp', 'src/sequence/attention.cpp',
   'src/sequence/crf.cpp', 'src/sequence/ctc.cpp', 'src/sequence/layout.cpp',
   'src/sequence/masks.cpp', 'src/sequence/packed_arithmetic.cpp', 'src/sequence/packed_sequence.cpp',

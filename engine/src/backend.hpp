@@ -163,6 +163,9 @@ class Backend {
     for (std::int64_t index = 0; index < count; ++index) task(index);
   }
 
+  // Only a tracer is asked this: to refuse with the message at any step where a boolean is false.
+  virtual void check_later(const View& /*conditions*/, const std::string& /*message*/) {}
+
   // Null on a device without fused kernels, where every fused op runs its plain twin.
   virtual FusedKernels* fused() { return nullptr; }
 };

@@ -82,6 +82,7 @@ struct Pieces {
   Tensor vector = doubles({width}, true);
   Tensor number = doubles({}, true);
 
+  Tensor by_head() const { return reshape(wide, {2, width, width}); }
   Tensors variables() const { return {weight, wide, vector, number}; }
 };
 
@@ -119,6 +120,19 @@ const std::vector<std::pair<const char*, Mix>> mixes{
     {"cross_entropy", [](auto&, auto& a, auto& b) { return a + b * unsqueeze(cross_entropy(b, argmax(a, 1), {.reduction = Reduction::none}), 1); }},
     {"softmax down columns", [](auto&, auto& a, auto& b) { return select(softmax(stack({a, b}, 1), 1), 1, 0); }},
     {"sort and gather", [](auto&, auto& a, auto& b) { return gather(a, 1, sort(a).indices) * b; }},
+    {"a matrix on the left of matrices", [](auto& p, auto& a, auto& b) { return mean(matmul(p.weight, stack({a, b}, 2)), 2); }},
+    {"a weight for each head", [](auto& p, auto& a, auto& b) { return sum(matmul(unsqueeze(stack({a, b}, 1), 2), p.by_head()), {1, 2}); }},
+    {"the same on the left", [](auto& p, auto& a, auto& b) { return sum(matmul(p.by_head(), unsqueeze(stack({a, b}, 1), 3)), {1, 3}); }},
+    {"the same by einsum", [](auto& p, auto& a, auto& b) { return sum(einsum("bhi,hij->bhj", {stack({a, b}, 1), p.by_head()}), 1); }},
+    {"conv1d", [](auto& p, auto& a, auto& b) { return mean(conv1d(stack({a, b}, 1), narrow(transpose(p.by_head(), 0, 1), 2, 0, 3), p.vector, {.padding = 1}), 1); }},
+    {"depthwise conv1d", [](auto& p, auto& a, auto& b) { return mean(conv1d(stack({a, b}, 1), narrow(p.by_head(), 1, 0, 1), {}, {.groups = 2, .causal = true}), 1); }},
+    {"cumprod", [](auto&, auto& a, auto& b) { return cumprod(sigmoid(a), 1) * b; }},
+    {"linear_scan", [](auto& p, auto& a, auto& b) { return linear_scan(sigmoid(p.vector), a, sum(b, 1), {.reverse = true, .dim = 1}); }},
+    {"attention", [](auto& p, auto& a, auto& b) { return squeeze(scaled_dot_product_attention(unsqueeze(a, 1), stack({a, b}, 1), linear(stack({b, a}, 1), p.weight)), 1); }},
+    {"causal attention", [](auto&, auto& a, auto& b) { const Tensor x = stack({a, b, a * b}, 1); return sum(scaled_dot_product_attention(x, x, x, {.is_causal = true}), 1); }},
+    {"attention with a bias", [](auto&, auto& a, auto& b) { const Tensor x = unsqueeze(a, 2); return squeeze(scaled_dot_product_attention(x, x, x, {AttentionMask::from_bias(x * unsqueeze(b, 1))}), 2); }},
+    {"attention with a shared bias", [](auto& p, auto& a, auto& b) { const Tensor x = unsqueeze(a, 2); return squeeze(scaled_dot_product_attention(x, x, unsqueeze(b, 2), {AttentionMask::from_bias(p.weight)}), 2); }},
+    {"checked values", [](auto& p, auto& a, auto& b) { return embedding(nn::greedy(a) % (argmax(b, 1) + 1), p.weight) * b + a; }},
 };
 // clang-format on
 
@@ -188,6 +202,63 @@ TEST_CASE("a decoder with a built-in cell, integer tokens and attention over a m
   CHECK(is_traced(compare(step, {randint(0, 5, {layout.tokens()}), layout}, state, variables)));
 }
 
+TEST_CASE("attention with heads over a padded memory is traced, however the memory lies") {
+  const Threads threads(3);
+  const bool by_token = GENERATE(false, true);
+  const bool has_mask = GENERATE(false, true);
+  auto step = [&](const Tensor& tokens, const Tensors& state) {
+    const Tensor memory = by_token ? transpose(state[1], 1, 2) : state[1];
+    AttentionOptions options{.enable_gqa = true};
+    if (has_mask) options.attn_mask = AttentionMask::from_hidden(unsqueeze(state[2], 1));
+    const Tensor h = scaled_dot_product_attention(tokens + state[0], memory, memory, options);
+    return ScanStep{h, {h, state[1], state[2]}};
+  };
+  const Tensors state{doubles({sequences, 4, 1, 3}, true),
+                      doubles(by_token ? Shape{sequences, 5, 2, 3} : Shape{sequences, 2, 5, 3}, true),
+                      arange(5) >= randint(6, {sequences, 1})};
+  CHECK(is_traced(compare(step, random_batch(lengths, {4, 1, 3}, true), state, {})));
+}
+
+TEST_CASE("a transformer layer over the slots of a state is traced") {
+  const Threads threads(3);
+  nn::TransformerEncoderLayer layer{4, 2, {.dim_feedforward = 6, .dropout = 0, .batch_first = true}};
+  layer.to(DType::float64);
+  auto step = [&](const Tensor& tokens, const Tensors& state) {
+    const Tensor slots = layer(state[0] + tokens);
+    return ScanStep{slots, {slots}};
+  };
+  CHECK(is_traced(compare(step, random_batch(lengths, {3, 4}, true), {doubles({sequences, 3, 4}, true)},
+                          layer.parameters())));
+}
+
+TEST_CASE("a traced step draws what an untraced one does, and refuses the same values") {
+  const Threads threads(2);
+  using Draw = Tensor (*)(const Tensor& weights);
+  const auto [draw, complaint] = GENERATE(table<Draw, std::string>({
+      {[](const Tensor& weights) { return bernoulli(weights); }, "between 0 and 1"},
+      {[](const Tensor& weights) { return multinomial(weights, 2); }, "not negative"},
+      {[](const Tensor& weights) { return nn::sample(log(weights), {.top_k = 3}); }, "finite largest logit"},
+  }));
+  const PackedSequence weights = random_batch(lengths, {5});
+  copy_(weights.data(), sigmoid(weights.data()));
+  std::atomic<int> calls = 0;
+  auto drawn = [&, draw = draw](bool looks) {
+    const RandomScope same_numbers(3);
+    auto step = [&](const Tensor& tokens, const Tensors&) {
+      ++calls;
+      if (looks) tokens.to_vector<double>();
+      return ScanStep{draw(tokens)};
+    };
+    return scan(step, weights, {}, {.parallel = true}).output.data();
+  };
+  const Tensor traced = drawn(false);
+  CHECK(calls == 1);
+  CHECK(equal(traced, drawn(true)));
+
+  fill_(weights[2][7], -1);
+  CHECK_THROWS_WITH(drawn(false), mentions(complaint));
+}
+
 TEST_CASE("a step that a trace could not repeat is called at every step") {
   const Threads threads(3);
   const Pieces pieces(3);
@@ -198,6 +269,7 @@ TEST_CASE("a step that a trace could not repeat is called at every step") {
       [](auto&, auto& a, auto& b) { return a.template data<double>() != nullptr ? a * b : a; },
       [](auto&, auto& a, auto& b) { return transpose(contiguous(transpose(a, 0, 1)), 0, 1) * b; },
       [](auto&, auto& a, auto& b) { return index_select(a, 0, arange(a.size(0))) * b; },
+      [](auto& p, auto& a, auto& b) { return scaled_dot_product_attention(a, p.weight.detach(), p.weight.detach()) * b; },
       [](auto&, auto& a, auto& b) { Tensor y = a * b; y.register_hook([](const Tensor& g) { return g / 2; }); return y; },
       [](auto&, auto& a, auto& b) { std::vector local{1.0, 2.0, 3.0}; return (a + borrow(local.data(), {3})) * b; },
       [](auto&, auto& a, auto& b) { try { return a.template to_vector<double>().empty() ? a : a * b; } catch (...) { return a; } });

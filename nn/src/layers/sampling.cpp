@@ -7,7 +7,7 @@
 #include <weft/reductions.hpp>
 #include <weft/views.hpp>
 
-#include "engine/src/op.hpp"
+#include "engine/src/primitives.hpp"
 
 #include <cmath>
 #include <limits>
@@ -24,8 +24,8 @@ ValuesAndIndices checked_best(const Tensor& logits) {
   check(logits.dim() > 0 && logits.size(-1) > 0, "expected logits [..., V] with V at least 1, but got {}",
         logits.shape());
   ValuesAndIndices best = max(logits, -1, {.keepdim = true});
-  check(all(isfinite(best.values)).item<bool>(),
-        "expected a finite largest logit in every row, but got NaN, +inf or only -inf");
+  check_all(isfinite(best.values),
+            "expected a finite largest logit in every row, but got NaN, +inf or only -inf");
   return best;
 }
 

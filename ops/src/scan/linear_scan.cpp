@@ -72,7 +72,7 @@ Tensor run(const Tensor& a, const Tensor& b, const Tensor& initial, const Plan& 
     std::array grads{
         allocate_like(h), allocate_like(h),
         allocate_like(h, initial->defined() ? initial->shape() : Shape{plan.sequences, plan.width})};
-    kernels->linear_scan_backward(
+    backend_of(h).fused()->linear_scan_backward(
         problem_of(plan, compact(*a), {}, compact(*initial), h),
         {data_of(compact(back.grad())), data_of(grads[0]), data_of(grads[1]), data_of(grads[2])});
     for (std::size_t i = 0; i < grads.size(); ++i) back.give(i, std::move(grads[i]));

@@ -5,24 +5,13 @@
 #include "engine/src/op.hpp"
 #include "ops/kernels/formulas/elementwise.hpp"
 
+#include <algorithm>
+
 namespace weft::detail::loops {
 namespace {
 
 constexpr RandomState dummy_draws{.seed = 0x7765'6674'7472'6163};
 
-View strided(const void* data, DType dtype, const Shape& shape, const Shape& strides) {
-  return {const_cast<void*>(data), shape.numel(), dtype, false, false, shape, strides};
-}
-
-View packed(const void* data, DType dtype, const Shape& shape) {
-  View view = strided(data, dtype, shape, contiguous_strides(shape));
-  view.contiguous = true;
-  return view;
-}
-
-View lines(const void* data, Rows rows) { return packed(data, rows.dtype, {rows.count, rows.width}); }
-View one_line(const void* data, Rows rows) { return packed(data, rows.dtype, {rows.width}); }
-Rows rows_of(const View& view) { return {view.dtype, view.shape[0], view.shape[1]}; }
 Extent extent_of(const View& view) { return {view.shape[0], view.shape[1], view.shape[2]}; }
 
 // A product's views have the dims [batch, rows, depth, columns]: out, the row sums, a, b and the bias.
@@ -216,58 +205,10 @@ void Tracer::matmul(const Product& product) {
        [=](const View* views) { kernels->product_with_layout(with_views(product, views), layout); }});
 }
 
-bool Tracer::softmax(Rows rows, bool log, void* output, const void* input) {
-  add({{lines(output, rows), lines(input, rows)}, [&cpu = cpu_, log](const View* views) {
-         cpu.fused()->softmax(rows_of(views[0]), log, views[0].data, views[1].data);
+void Tracer::check_later(const View& conditions, const std::string& message) {
+  add({{conditions}, [message](const View* views) {
+         check(std::ranges::count(std::span(views[0].as<bool>(), views[0].numel), false) == 0, "{}", message);
        }});
-  return true;
-}
-
-void Tracer::softmax_backward(Rows rows, bool log, void* grad_input, const void* grad_output,
-                              const void* output) {
-  add({{lines(grad_input, rows), lines(grad_output, rows), lines(output, rows)},
-       [&cpu = cpu_, log](const View* views) {
-         cpu.fused()->softmax_backward(rows_of(views[0]), log, views[0].data, views[1].data, views[2].data);
-       }});
-}
-
-bool Tracer::norm(const Norm& norm, void* output) {
-  const Rows rows = norm.rows;
-  add({.views = {lines(output, rows), lines(norm.statistics, {rows.dtype, rows.count, 2}),
-                 lines(norm.input, rows), one_line(norm.weight, rows), one_line(norm.bias, rows)},
-       .kernel =
-           [&cpu = cpu_, norm](const View* views) {
-             cpu.fused()->norm({rows_of(views[0]), norm.centered, norm.eps, views[2].data, norm.weight,
-                                norm.bias, views[1].data},
-                               views[0].data);
-           },
-       .outputs = 2});
-  return true;
-}
-
-// As two calls, since the parameters' gradients are sums over rows and the input's is not.
-void Tracer::norm_backward(const Norm& norm, const NormGradients& gradients) {
-  const Rows rows = norm.rows;
-  auto part = [&](const View& first, const View& second, bool is_for_input) {
-    auto kernel = [&cpu = cpu_, norm, gradients, is_for_input](const View* views) {
-      const NormGradients wanted =
-          is_for_input
-              ? NormGradients{views[2].data, views[0].data, nullptr, nullptr, gradients.adds_to_input}
-              : NormGradients{views[2].data, nullptr, gradients.weight, gradients.bias};
-      cpu.fused()->norm_backward(
-          {rows_of(views[2]), norm.centered, norm.eps, views[3].data, norm.weight, nullptr, views[4].data},
-          wanted);
-    };
-    add({.views = {first, second, lines(gradients.output, rows), lines(norm.input, rows),
-                   lines(norm.statistics, {rows.dtype, rows.count, 2}), one_line(norm.weight, rows)},
-         .kernel = kernel,
-         .outputs = 2,
-         .may_sum_rows = !is_for_input});
-  };
-  if (gradients.weight != nullptr || gradients.bias != nullptr) {
-    part(one_line(gradients.weight, rows), one_line(gradients.bias, rows), false);
-  }
-  part(lines(gradients.input, rows), View{}, true);
 }
 
 }  // namespace weft::detail::loops

@@ -5,6 +5,17 @@
 
 namespace weft::detail::loops {
 
+// A kernel's argument as the view that a trace knows it by.
+inline View strided(const void* data, DType dtype, const Shape& shape, const Shape& strides) {
+  return {const_cast<void*>(data), shape.numel(), dtype, false, false, shape, strides};
+}
+
+inline View packed(const void* data, DType dtype, const Shape& shape) {
+  View view = strided(data, dtype, shape, contiguous_strides(shape));
+  view.contiguous = true;
+  return view;
+}
+
 // Stands in for the CPU backend on this thread until the end of its scope, and enters each call into a trace.
 // Fused ops that it has no entry for run their twins, which are traced in turn.
 class Tracer final : public Backend, FusedKernels {
@@ -39,6 +50,7 @@ class Tracer final : public Backend, FusedKernels {
   void iota(std::int64_t* out, std::int64_t count) override;
   void random(const Draw& draw, const View& out) override;
   void matmul(const Product& product) override;
+  void check_later(const View& conditions, const std::string& message) override;
 
   FusedKernels* fused() override { return this; }
   bool softmax(Rows rows, bool log, void* output, const void* input) override;
@@ -46,6 +58,11 @@ class Tracer final : public Backend, FusedKernels {
                         const void* output) override;
   bool norm(const Norm& norm, void* output) override;
   void norm_backward(const Norm& norm, const NormGradients& gradients) override;
+  bool convolution(const Convolution& problem) override;
+  bool linear_scan(const LinearScan& problem) override;
+  void linear_scan_backward(const LinearScan& problem, const LinearScanGradients& gradients) override;
+  bool attention(const Attention& problem) override;
+  void attention_backward(const Attention& problem, const AttentionGradients& gradients) override;
 
  private:
   class Pause;

@@ -91,7 +91,6 @@ class Call {
 
 // Its inputs are the query, the key, the value and the bias.
 struct AttentionDerivative {
-  FusedKernels* kernels;
   std::array<Saved, 4> saved;
   AttentionPlan plan;
   RandomState stream;
@@ -113,12 +112,12 @@ struct AttentionDerivative {
     for (std::size_t i = 0; i < 3; ++i) grads[i] = in[i].defined() ? allocate_like(in[i]) : Tensor();
     Tensor grad_bias = back.needs(3) ? filled(plan.score_shape(), 0, bias.dtype(), bias.device()) : Tensor();
     const Tensor grad_context = compact(back.grad());
-    kernels->attention_backward(Call(in, plan, stream, context, statistics).problem(),
-                                {.context = data_of(grad_context),
-                                 .query = head_rows(grads, 0),
-                                 .key = head_rows(grads, 1),
-                                 .value = head_rows(grads, 2),
-                                 .bias = data_of(grad_bias)});
+    backend_of(context).fused()->attention_backward(Call(in, plan, stream, context, statistics).problem(),
+                                                    {.context = data_of(grad_context),
+                                                     .query = head_rows(grads, 0),
+                                                     .key = head_rows(grads, 1),
+                                                     .value = head_rows(grads, 2),
+                                                     .bias = data_of(grad_bias)});
     for (std::size_t i = 0; i < 3; ++i) back.give(i, std::move(grads[i]));
     back.give(3, std::move(grad_bias));
   }
@@ -134,8 +133,7 @@ Tensor run(const QueryKeyValue& in, const AttentionPlan& plan) {
     return attend_plainly(query, key, value, plan, stream);
   }
   return record(std::move(context), {query, key, value, plan.bias},
-                AttentionDerivative{.kernels = kernels,
-                                    .saved = {Saved(query), Saved(key), Saved(value), Saved(plan.bias)},
+                AttentionDerivative{.saved = {Saved(query), Saved(key), Saved(value), Saved(plan.bias)},
                                     .plan = plan,
                                     .stream = stream,
                                     .statistics = std::move(statistics)});

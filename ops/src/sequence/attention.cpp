@@ -176,13 +176,15 @@ class LeadingDims {
 };
 
 // Whether a few queries read keys that lie head after head, with no mask that goes by sequence. A graph
-// keeps its own copy of the keys all the same, so that a buffer of them may be written again.
+// keeps its own copy of the keys all the same, so that a buffer of them may be written again; a traced step
+// has promised to write to none.
 bool is_decoding_by_head(const Tensor& query, const Tensor& key, const Tensor& value,
                          const AttentionOptions& options) {
   const Tensor& bias = options.attn_mask.bias();
   if (options.query_padding_mask.defined() || options.key_padding_mask.defined()) return false;
   if (bias.defined() && bias.shape() != Shape{query.size(-2), key.size(-2)}) return false;
-  return key.is_contiguous() && query.size(-2) < key.size(-2) && !is_tracked({query, key, value, bias});
+  if (is_tracked({query, key, value, bias}) && this_thread.tracer == nullptr) return false;
+  return key.is_contiguous() && query.size(-2) < key.size(-2);
 }
 
 // [B, L, E] as sequences, without the padding if a mask is given.

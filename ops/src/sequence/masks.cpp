@@ -3,8 +3,7 @@
 #include <weft/reductions.hpp>
 #include <weft/views.hpp>
 
-#include "engine/src/op.hpp"
-#include "engine/src/storage.hpp"
+#include "engine/src/primitives.hpp"
 #include "ops/src/sequence/padding.hpp"
 
 #include <cmath>
@@ -26,8 +25,8 @@ void check_mask(const Tensor& mask, const char* argument) {
         "from_visible",
         argument);
   if (mask.dtype() == DType::boolean) return;
-  check(holds_everywhere(mask.detach() < INFINITY),
-        "expected {} to hold finite numbers or -inf, but got NaN or +inf", argument);
+  check_all(mask.detach() < INFINITY, "expected {} to hold finite numbers or -inf, but got NaN or +inf",
+            argument);
 }
 
 Tensor hidden_of(const Tensor& visible) {

@@ -6,7 +6,7 @@
 #include <weft/reductions.hpp>
 #include <weft/views.hpp>
 
-#include "engine/src/node.hpp"
+#include "engine/src/primitives.hpp"
 #include "ops/src/tensor/shapes.hpp"
 
 #include <algorithm>
@@ -294,8 +294,8 @@ Tensor randperm(std::int64_t count, const TensorOptions& options) {
 Tensor bernoulli(const Tensor& probabilities) {
   const Op op("bernoulli");
   check_floating(probabilities, "the probabilities");
-  check(all(logical_and(probabilities >= 0, probabilities <= 1)).item<bool>(),
-        "expected probabilities between 0 and 1, but got others");
+  check_all(logical_and(probabilities >= 0, probabilities <= 1),
+            "expected probabilities between 0 and 1, but got others");
   return to(rand_like(probabilities) < probabilities, probabilities.dtype());
 }
 
@@ -306,11 +306,12 @@ Tensor multinomial(const Tensor& weights, std::int64_t num_samples, const Multin
         weights.shape());
   check(num_samples > 0, "expected a positive num_samples, but got {}", num_samples);
   const Tensor mass = unrecorded_copy(weights, DType::float64);
-  check(logical_and(all(mass >= 0), isfinite(sum(mass))).item<bool>(),
-        "expected finite weights that are not negative, but got others; for logits, use nn::sample");
+  check_all(logical_and(all(mass >= 0, -1), isfinite(sum(mass, -1))),
+            "expected finite weights that are not negative, but got others; for logits, use nn::sample");
   const std::int64_t needed = options.replacement ? 1 : num_samples;
-  check(mass.size(-1) >= needed && all(sum(mass > 0, -1) >= needed).item<bool>(),
-        "expected at least {} positive weights in each row, but got fewer", needed);
+  const char* too_few = "expected at least {} positive weights in each row, but got fewer";
+  check(mass.size(-1) >= needed, too_few, needed);
+  check_all(sum(mass > 0, -1) >= needed, too_few, needed);
 
   if (num_samples == 1 || !options.replacement) {
     // A race of exponential clocks, each running at its weight's rate.

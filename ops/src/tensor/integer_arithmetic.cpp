@@ -1,8 +1,8 @@
 // Division with a remainder, and the ops on bits.
 #include <weft/creation.hpp>
 #include <weft/elementwise.hpp>
-#include <weft/reductions.hpp>
 
+#include "engine/src/primitives.hpp"
 #include "ops/src/tensor/map.hpp"
 
 namespace weft {
@@ -14,10 +14,9 @@ namespace {
 DType dtype_of_division(const Operand& a, const Operand& b) {
   const DType dtype = promoted({a, b});
   check(dtype != DType::boolean, "expected numbers, but got booleans");
-  if (!is_floating_point(dtype)) {
-    check(b.is_tensor() ? all(b.tensor()).item<bool>() : b.number().to<bool>(),
-          "expected integer divisors other than 0, but got 0");
-  }
+  if (is_floating_point(dtype)) return dtype;
+  const char* message = "expected integer divisors other than 0, but got 0";
+  b.is_tensor() ? check_all(b.tensor() != 0, message) : check(b.number().to<bool>(), message);
   return dtype;
 }
 
