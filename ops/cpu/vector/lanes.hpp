@@ -110,6 +110,21 @@ WEFT_INLINE void store(T* to, LanesOrNumber<T> value) {
   hn::StoreU(value.raw, Tag<T>(), to);
 }
 
+// Stores fewer lanes than a vector has: perhaps half, then perhaps a quarter, and so on.
+template <class D>
+WEFT_INLINE void store_first(D /*tag*/, hn::TFromD<D>* to, hn::Vec<D> value, std::int64_t count) {
+  if constexpr (hn::MaxLanes(D()) > 1) {
+    const hn::Half<D> half;
+    auto rest = LowerHalf(value);
+    if ((count & hn::MaxLanes(half)) != 0) {
+      hn::StoreU(rest, half, to);
+      to += hn::MaxLanes(half);
+      rest = UpperHalf(half, value);
+    }
+    store_first(half, to, rest, count);
+  }
+}
+
 // One vector's worth of an array: `count` elements from `offset`. Only an array's last part is short.
 template <class T>
 struct Part {
@@ -137,9 +152,7 @@ struct Part {
 #if HWY_TARGET == HWY_AVX3
     hn::BlendedStore(value.raw, hn::FirstN(Tag<T>(), count), Tag<T>(), array + offset);
 #else
-    std::array<T, lane_count<T>> padded;
-    WEFT_TARGET::store(padded.data(), value);
-    std::copy_n(padded.data(), count, array + offset);
+    store_first(Tag<T>(), array + offset, value.raw, count);
 #endif
   }
 
