@@ -42,32 +42,41 @@ WEFT_INLINE void copy_line(To* __restrict out, const From* __restrict in, std::i
   }
 }
 
-// A short line does not repay the call. Between arrays that are not aligned alike, `memmove` can be ten times
-// slower on AMD processors.
-bool suits_memmove(const void* a, const void* b, std::size_t bytes) {
-  return bytes >= 256 && (std::bit_cast<std::uintptr_t>(a) - std::bit_cast<std::uintptr_t>(b)) % 32 == 0;
+// In bytes. A shorter line does not repay a call of `memmove`.
+constexpr std::size_t long_line = 256;
+
+// Between arrays that are not, `memmove` can be ten times slower on AMD processors.
+bool are_aligned_alike(const void* a, const void* b) {
+  return (std::bit_cast<std::uintptr_t>(a) - std::bit_cast<std::uintptr_t>(b)) % 32 == 0;
 }
 
 template <class To, class From>
 void copy_rows(Patch out, Patch in, PatchSize size) {
-  for (std::int64_t row = 0; row < size.rows; ++row) {
-    To* to = out.row<To>(row);
-    const From* from = in.row<From>(row);
-    if (out.stride == 1 && in.stride == 2) {
-      copy_line<2>(to, from, size.width);
-    } else if (out.stride != 1 || std::abs(in.stride) > 1) {
+  const std::int64_t width = size.width;
+  auto each_row = [=](auto copy) WEFT_INLINE_LAMBDA {
+    for (std::int64_t row = 0; row < size.rows; ++row) copy(out.row<To>(row), in.row<const From>(row));
+  };
+  if (out.stride == 1 && in.stride == 2) {
+    each_row([=](To* to, const From* from) { copy_line<2>(to, from, width); });
+  } else if (out.stride != 1 || std::abs(in.stride) > 1) {
+    each_row([=](To* to, const From* from) {
 #pragma GCC unroll 4
-      for (std::int64_t i = 0; i < size.width; ++i) to[i * out.stride] = converted<To>(from[i * in.stride]);
-    } else if (in.stride == 0) {
+      for (std::int64_t i = 0; i < width; ++i) to[i * out.stride] = converted<To>(from[i * in.stride]);
+    });
+  } else if (in.stride == 0) {
+    each_row([=](To* to, const From* from) {
       const To value = converted<To>(*from);
-      copy_line<0>(to, &value, size.width);
-    } else if (in.stride == -1) {
-      copy_line<-1>(to, from, size.width);
-    } else if (std::is_same_v<To, From> && suits_memmove(to, from, size.width * sizeof(To))) {
-      std::memmove(to, from, size.width * sizeof(To));
-    } else {
-      copy_line<1>(to, from, size.width);
-    }
+      copy_line<0>(to, &value, width);
+    });
+  } else if (in.stride == -1) {
+    each_row([=](To* to, const From* from) { copy_line<-1>(to, from, width); });
+  } else if (std::is_same_v<To, From> && width * sizeof(To) >= long_line) {
+    each_row([=](To* to, const From* from) {
+      are_aligned_alike(to, from) ? void(std::memmove(to, from, width * sizeof(To)))
+                                  : copy_line<1>(to, from, width);
+    });
+  } else {
+    each_row([=](To* to, const From* from) { copy_line<1>(to, from, width); });
   }
 }
 
@@ -105,6 +114,9 @@ HWY_AFTER_NAMESPACE();
 namespace weft::detail::cpu::WEFT_TARGET {
 
 void Kernels::copy(const Patch& out, const Patch& in, PatchSize size) {
+  if (out.row_stride == size.width * out.stride && in.row_stride == size.width * in.stride) {
+    size = {1, size.rows * size.width};
+  }
   const std::int64_t side = std::min(size.rows, size.width);
   if (out.dtype == in.dtype && out.stride == 1 && std::abs(in.row_stride) == 1 && std::abs(in.stride) > 1) {
     const std::int64_t bytes = element_size(in.dtype);
