@@ -2,6 +2,7 @@
 #include "ops/cpu/folds.hpp"
 #include "ops/cpu/vector/kernels.hpp"
 #include "ops/cpu/vector/math.hpp"
+#include "ops/cpu/vector/square.hpp"
 #include "ops/cpu/vector/sums.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -41,8 +42,23 @@ WEFT_INLINE T fold_line(const T* x, std::int64_t width) {
   return F == Fold::max ? largest_of(total) : -largest_of(-total);
 }
 
+// Adding up a vector's lanes takes longer than reading a short row, so several rows share that work.
+template <class T>
+void sum_short_rows(T* out, const T* in, Rows rows, std::int64_t stride) {
+  for (const Part<T> down : Parts<T>{rows.count}) {
+    auto lanes_of_row = [&](int i) WEFT_INLINE_LAMBDA {
+      const T* row = in + (down.offset + std::min<std::int64_t>(i, down.count - 1)) * stride;
+      Lanes<T> sum = 0;
+      for (const Part<T> part : Parts<T>{rows.width}) sum = sum + part.load(row);
+      return sum;
+    };
+    down.store(out, merge_sums<T, lane_count<T>>(lanes_of_row));
+  }
+}
+
 template <Fold F, class T>
 void fold_each_row(T* out, const T* in, Rows rows, std::int64_t stride) {
+  if (F == Fold::sum && rows.width < 8 * lane_count<T>) return sum_short_rows(out, in, rows, stride);
   for (std::int64_t row = 0; row < rows.count; ++row) {
     if constexpr (F == Fold::sum) {
       out[row] = static_cast<T>(line_sum(in + row * stride, rows.width));

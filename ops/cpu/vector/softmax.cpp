@@ -10,9 +10,11 @@ HWY_BEFORE_NAMESPACE();
 namespace weft::detail::cpu::WEFT_TARGET {
 namespace {
 
+std::int64_t work_of_row(Rows rows) { return 4 * rows.width + 64; }
+
 template <class Body>
 void for_each_row(Rows rows, const Body& body) {
-  parallel_for(rows.count, 4 * rows.width + 64, [&](Range range) {
+  parallel_for(rows.count, work_of_row(rows), [&](Range range) {
     for (std::int64_t row = range.begin; row < range.end; ++row) body(row, row * rows.width);
   });
 }
@@ -38,20 +40,34 @@ LogSum<T> log_sum_exp(const T* x, std::int64_t width) {
   return {most, std::log(static_cast<T>(sum))};
 }
 
+// Short rows take each pass together, so that their chains of dependent steps overlap.
 template <class T>
-void softmax_row(T* y, const T* x, std::int64_t width, bool log) {
-  if (log) {
-    const LogSum<T> sum = log_sum_exp(x, width);
-    for (const Part<T> part : Parts<T>{width}) part.store(y, part.load(x) - sum.most - sum.rest);
-    return;
+void softmax_rows(T* y, const T* x, std::int64_t rows, std::int64_t width, bool log) {
+  constexpr std::int64_t most_rows = 32;
+  const std::int64_t together = std::clamp<std::int64_t>(1024 / width, 1, most_rows);
+  std::array<T, most_rows> peaks;
+  std::array<T, most_rows> sums;
+  for (; rows > 0; rows -= together, x += together * width, y += together * width) {
+    const std::int64_t count = std::min(rows, together);
+    for (std::int64_t i = 0; i < count; ++i) peaks[i] = largest_in(x + i * width, width);
+    for (std::int64_t i = 0; i < count; ++i) {
+      sums[i] = static_cast<T>(sum_over<T>(width, [&](Part<T> part) {
+        const Lanes<T> power = exp_of_negative(part.load(x + i * width) - peaks[i]);
+        if (!log) part.store(y + i * width, power);
+        return power;
+      }));
+    }
+    for (std::int64_t i = 0; i < count; ++i) {
+      T* out = y + i * width;
+      if (log) {
+        const T rest = std::log(sums[i]);
+        for (const Part<T> part : Parts<T>{width})
+          part.store(out, part.load(x + i * width) - peaks[i] - rest);
+      } else {
+        for (const Part<T> part : Parts<T>{width}) part.store(out, part.load(out) * (1 / sums[i]));
+      }
+    }
   }
-  const T most = largest_in(x, width);
-  const double sum = sum_over<T>(width, [&](Part<T> part) {
-    const Lanes<T> power = exp_of_negative(part.load(x) - most);
-    part.store(y, power);
-    return power;
-  });
-  for (const Part<T> part : Parts<T>{width}) part.store(y, part.load(y) * (1 / sum));
 }
 
 template <class T>
@@ -170,8 +186,10 @@ namespace weft::detail::cpu::WEFT_TARGET {
 
 bool Kernels::softmax(Rows rows, bool log, void* output, const void* input) {
   with_float_type(rows.dtype, [&]<class T>(T) {
-    for_each_row(rows, [&](std::int64_t /*row*/, std::int64_t first) {
-      softmax_row(static_cast<T*>(output) + first, static_cast<const T*>(input) + first, rows.width, log);
+    parallel_for(rows.count, work_of_row(rows), [&](Range own) {
+      const std::int64_t first = own.begin * rows.width;
+      softmax_rows(static_cast<T*>(output) + first, static_cast<const T*>(input) + first, own.size(),
+                   rows.width, log);
     });
   });
   return true;
