@@ -15,7 +15,7 @@
 namespace weft {
 
 namespace detail {
-class DeviceTables;
+class LazyTables;
 }
 
 /// The most tokens that one sequence can have.
@@ -29,7 +29,7 @@ class SequenceLayout {
 
   std::int64_t size() const { return static_cast<std::int64_t>(lengths().size()); }            ///< B
   std::int64_t tokens() const { return offsets().back(); }                                     ///< N
-  std::int64_t max_length() const { return static_cast<std::int64_t>(batch_sizes().size()); }  ///< T
+  std::int64_t max_length() const { return size() > 0 ? lengths()[sorted_indices()[0]] : 0; }  ///< T
 
   /// [B]
   const std::vector<std::int64_t>& lengths() const& { return tables_->lengths; }
@@ -38,7 +38,7 @@ class SequenceLayout {
   /// [B]: the sequences by falling length; equal ones keep their order.
   const std::vector<std::int64_t>& sorted_indices() const& { return tables_->sorted_indices; }
   /// [T]: how many sequences reach each step.
-  const std::vector<std::int64_t>& batch_sizes() const& { return tables_->batch_sizes; }
+  const std::vector<std::int64_t>& batch_sizes() const&;
 
   /// A temporary gives copies, since references would outlive it.
   std::vector<std::int64_t> lengths() const&& { return lengths(); }
@@ -51,15 +51,14 @@ class SequenceLayout {
   }
 
   /// For Weft's own use.
-  detail::DeviceTables& device_tables() const { return *tables_->on_devices; }
+  detail::LazyTables& lazy_tables() const { return *tables_->lazy; }
 
  private:
   struct Tables {
     std::vector<std::int64_t> lengths;
     std::vector<std::int64_t> offsets;
     std::vector<std::int64_t> sorted_indices;
-    std::vector<std::int64_t> batch_sizes;
-    std::shared_ptr<detail::DeviceTables> on_devices;
+    std::shared_ptr<detail::LazyTables> lazy;
   };
 
   std::shared_ptr<const Tables> tables_;

@@ -31,8 +31,9 @@ Table owners(const SequenceLayout& layout) {
 // Appends to `rows`.
 Table time_major_order(const SequenceLayout& layout, Table rows = {}, bool reverse = false) {
   rows.reserve(rows.size() + layout.tokens());
-  for (std::int64_t step = 0; step < layout.max_length(); ++step) {
-    for (std::int64_t place = 0; place < layout.batch_sizes()[step]; ++place) {
+  const Table& batch_sizes = layout.batch_sizes();
+  for (std::int64_t step = 0; step < std::ssize(batch_sizes); ++step) {
+    for (std::int64_t place = 0; place < batch_sizes[step]; ++place) {
       const std::int64_t b = layout.sorted_indices()[place];
       rows.push_back(reverse ? layout.offsets()[b + 1] - 1 - step : layout.offsets()[b] + step);
     }
@@ -55,9 +56,20 @@ Table table_on_host(const SequenceLayout& layout, LayoutTable table) {
 
 }  // namespace
 
-class DeviceTables {
+// Tables that may be as long as the data, and so are made on first use.
+class LazyTables {
  public:
-  Tensor get(Device device, const SequenceLayout& layout, LayoutTable table) {
+  const Table& batch_sizes(const SequenceLayout& layout) {
+    std::call_once(has_batch_sizes_, [&] {
+      batch_sizes_.reserve(layout.max_length());
+      for (std::int64_t running = layout.size(); running > 0; --running) {
+        batch_sizes_.resize(layout.lengths()[layout.sorted_indices()[running - 1]], running);
+      }
+    });
+    return batch_sizes_;
+  }
+
+  Tensor on(Device device, const SequenceLayout& layout, LayoutTable table) {
     const std::scoped_lock lock(mutex_);
     for (const auto& [kind, values] : tables_) {
       if (kind == table && values.device() == device) return values;
@@ -66,6 +78,8 @@ class DeviceTables {
   }
 
  private:
+  std::once_flag has_batch_sizes_;
+  Table batch_sizes_;
   std::mutex mutex_;
   std::vector<std::pair<LayoutTable, Tensor>> tables_;
 };
@@ -94,7 +108,7 @@ Tensor rows_at(const Tensor& x, const std::vector<std::int64_t>& rows) {
 }
 
 Tensor table_on(Device device, const SequenceLayout& layout, LayoutTable table) {
-  return layout.device_tables().get(device, layout, table);
+  return layout.lazy_tables().on(device, layout, table);
 }
 
 Sequences sequences_on(Device device, const SequenceLayout& layout) {
@@ -162,13 +176,12 @@ SequenceLayout::SequenceLayout(std::vector<std::int64_t> lengths) {
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater{}, [&](std::int64_t b) { return lengths[b]; });
 
-  std::vector<std::int64_t> batch_sizes;
-  for (std::size_t running = order.size(); running > 0; --running) {
-    batch_sizes.resize(lengths[order[running - 1]], static_cast<std::int64_t>(running));
-  }
   tables_ = std::make_shared<const Tables>(Tables{std::move(lengths), std::move(offsets), std::move(order),
-                                                  std::move(batch_sizes),
-                                                  std::make_shared<detail::DeviceTables>()});
+                                                  std::make_shared<detail::LazyTables>()});
+}
+
+const std::vector<std::int64_t>& SequenceLayout::batch_sizes() const& {
+  return lazy_tables().batch_sizes(*this);
 }
 
 }  // namespace weft
