@@ -50,7 +50,11 @@ struct Single {
 template <class T>
 WEFT_FORMULA Single<T> where(Condition<T> condition, std::type_identity_t<Single<T>> if_true,
                              std::type_identity_t<Single<T>> if_false) {
-  return condition.holds ? if_true : if_false;
+  if constexpr (std::is_same_v<T, std::int64_t>) {  // where compilers would branch, and mispredict
+    return if_false.value ^ ((if_true.value ^ if_false.value) & -T{condition.holds});
+  } else {
+    return condition.holds ? if_true : if_false;
+  }
 }
 
 // clang-format off
