@@ -3,6 +3,7 @@
 #include "ops/cpu/vector/square.hpp"
 
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <limits>
 
@@ -42,7 +43,7 @@ WEFT_INLINE void copy_line(To* __restrict out, const From* __restrict in, std::i
   }
 }
 
-// In bytes. A shorter line does not repay a call of `memmove`.
+// In bytes. A shorter line does not repay a call of `memmove` or `memset`.
 constexpr std::size_t long_line = 256;
 
 // Between arrays that are not, `memmove` can be ten times slower on AMD processors.
@@ -66,7 +67,8 @@ void copy_rows(Patch out, Patch in, PatchSize size) {
   } else if (in.stride == 0) {
     each_row([=](To* to, const From* from) {
       const To value = converted<To>(*from);
-      copy_line<0>(to, &value, width);
+      const bool clears = width * sizeof(To) >= long_line && value == 0 && !std::signbit(value);
+      clears ? void(std::memset(to, 0, width * sizeof(To))) : copy_line<0>(to, &value, width);
     });
   } else if (in.stride == -1) {
     each_row([=](To* to, const From* from) { copy_line<-1>(to, from, width); });
