@@ -165,18 +165,20 @@ std::int64_t first_position(T wanted, const T* values, std::int64_t size, std::i
 template <class T>
 void find_extremes(std::int64_t* positions, const T* extremes, std::int64_t stride, const T* in,
                    Strip strip) {
+  const bool has_few_lines = strip.count < Strip::long_line && strip.size >= Strip::long_line;
+  const bool goes_line_by_line = strip.goes_line_by_line() || has_few_lines;
   for (std::int64_t line = 0; line < strip.count; ++line) {
     const T extreme = extremes[line * stride];
     const T* values = in + line * strip.stride;
     std::int64_t position = 0;
     if (std::isnan(extreme)) {  // as it is for any line that holds a NaN
       while (!std::isnan(values[position * strip.step])) ++position;
-    } else if (strip.goes_line_by_line()) {
+    } else if (goes_line_by_line) {
       position = first_position(extreme, values, strip.size, strip.step);
     }
     positions[line * stride] = position;
   }
-  if (strip.goes_line_by_line()) return;
+  if (goes_line_by_line) return;
   for (std::int64_t i = strip.size - 1; i >= 0; --i) {
     for (std::int64_t line = 0; line < strip.count; ++line) {
       const bool matches = in[i * strip.step + line * strip.stride] == extremes[line * stride];
