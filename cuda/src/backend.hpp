@@ -37,7 +37,7 @@ class CudaBackend final : public Backend, public FusedKernels {
   void copy(const View& out, const View& in) override;
   void accumulate(const View& out, const View& in) override;
   void map(FormulaId formula, DType dtype, const View& out, std::span<const View* const> inputs) override;
-  void iota(std::int64_t* out, std::int64_t count) override;
+  void iota(const View& out, Scalar first, Scalar step) override;
   void random(const Draw& draw, const View& out) override;
 
   // reductions.cu

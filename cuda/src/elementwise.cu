@@ -101,8 +101,10 @@ __global__ void map_kernel(FormulaId wanted, const __grid_constant__ Walk<T, max
   }
 }
 
-__global__ void iota_kernel(std::int64_t* out, std::int64_t count) {
-  for (const std::int64_t i : grid_share(count)) out[i] = i;
+template <class T, class Number>
+__global__ void iota_kernel(T* out, std::int64_t count, Number first, Number step) {
+  for (const std::int64_t i : grid_share(count))
+    out[i] = static_cast<T>(first + static_cast<Number>(i) * step);
 }
 
 template <class T>
@@ -141,8 +143,12 @@ void CudaBackend::map(FormulaId formula, DType dtype, const View& out, std::span
   });
 }
 
-void CudaBackend::iota(std::int64_t* out, std::int64_t count) {
-  launch(stream_, grid_over(count), iota_kernel, out, count);
+void CudaBackend::iota(const View& out, Scalar first, Scalar step) {
+  with_type(out.dtype, [&]<class T>(T) {
+    using Number = std::conditional_t<std::is_integral_v<T>, std::int64_t, double>;
+    launch(stream_, grid_over(out.numel), iota_kernel<T, Number>, out.data, out.numel, first.to<Number>(),
+           step.to<Number>());
+  });
 }
 
 void CudaBackend::random(const Draw& draw, const View& out) {

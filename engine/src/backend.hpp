@@ -151,9 +151,9 @@ class Backend {
   // Writes, or adds, `dense` into the table. Among writes to one place any may win.
   virtual void scatter(const Indexing& indexing, bool add) = 0;
 
-  // Fill contiguous memory: with 0, 1, 2 ..., and with random numbers as ops/kernels/formulas/philox.hpp
-  // defines.
-  virtual void iota(std::int64_t* out, std::int64_t count) = 0;
+  // Fill contiguous memory: with first + i * step, worked out in int64 for that dtype and otherwise in
+  // float64, and with random numbers as ops/kernels/formulas/philox.hpp defines.
+  virtual void iota(const View& out, Scalar first, Scalar step) = 0;
   virtual void random(const Draw& draw, const View& out) = 0;
 
   virtual void matmul(const Product& product) = 0;

@@ -10,7 +10,6 @@
 #include <hwy/targets.h>
 
 #include <cstdlib>
-#include <numeric>
 
 namespace weft {
 namespace detail::cpu {
@@ -50,6 +49,18 @@ const Target& target_in_use() {
   return target;
 }
 
+// In blocks, as compilers vectorize the conversion of an int, but not of an int64.
+template <class T, class Number>
+void count_in(Range range, T* out, Number first, Number step) {
+  constexpr std::int64_t block = 4096;
+  for (std::int64_t start = range.begin; start < range.end; start += block) {
+    const auto count = static_cast<int>(std::min(block, range.end - start));
+#pragma omp simd
+    for (int i = 0; i < count; ++i)
+      out[start + i] = static_cast<T>(first + (static_cast<Number>(start) + i) * step);
+  }
+}
+
 }  // namespace
 
 Block CpuBackend::allocate(std::size_t bytes) {
@@ -77,9 +88,15 @@ void CpuBackend::run_side_by_side(std::int64_t count, const Task& task) {
   run_tasks(count, task);
 }
 
-void CpuBackend::iota(std::int64_t* out, std::int64_t count) {
-  if (this_thread.tracer != nullptr) return this_thread.tracer->iota(out, count);
-  std::iota(out, out + count, std::int64_t{0});
+void CpuBackend::iota(const View& out, Scalar first, Scalar step) {
+  if (this_thread.tracer != nullptr) return this_thread.tracer->iota(out, first, step);
+  parallel_for(out.numel, 1, [&](Range range) {
+    if (out.dtype == DType::int64) {
+      return count_in(range, out.as<std::int64_t>(), first.to<std::int64_t>(), step.to<std::int64_t>());
+    }
+    with_float_type(out.dtype,
+                    [&]<class T>(T) { count_in(range, out.as<T>(), first.to<double>(), step.to<double>()); });
+  });
 }
 
 void CpuBackend::random(const Draw& draw, const View& out) {

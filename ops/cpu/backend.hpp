@@ -34,7 +34,7 @@ class CpuBackend final : public Backend {
   void gather(const Indexing& indexing) override;
   void scatter(const Indexing& indexing, bool add) override;
 
-  void iota(std::int64_t* out, std::int64_t count) override;
+  void iota(const View& out, Scalar first, Scalar step) override;
   void random(const Draw& draw, const View& out) override;
 
   void matmul(const Product& product) override;

@@ -59,7 +59,9 @@ class CountingBackend final : public detail::Backend {
   void scatter(const detail::Indexing& indexing, bool add) override {
     writing(indexing.dense.numel).scatter(indexing, add);
   }
-  void iota(std::int64_t* out, std::int64_t count) override { writing(count).iota(out, count); }
+  void iota(const View& out, Scalar first, Scalar step) override {
+    writing(out.numel).iota(out, first, step);
+  }
   void random(const detail::Draw& draw, const View& out) override { writing(out.numel).random(draw, out); }
   void matmul(const detail::Product& product) override {
     writing(product.batch * product.rows * product.columns).matmul(product);

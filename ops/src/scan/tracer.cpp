@@ -97,8 +97,8 @@ void Tracer::upload(void* device, const void* host, std::size_t bytes) {
        [&](const View*) { cpu_.upload(device, host, bytes); }});
 }
 
-void Tracer::iota(std::int64_t* out, std::int64_t count) {
-  add({{packed(out, DType::int64, {count})}, [&](const View*) { cpu_.iota(out, count); }});
+void Tracer::iota(const View& out, Scalar first, Scalar step) {
+  add({{out}, [&](const View*) { cpu_.iota(out, first, step); }});
 }
 
 // A number does not outlive its call, so it is copied into a tensor.

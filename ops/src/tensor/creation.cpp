@@ -77,9 +77,13 @@ Tensor from_host_values(const Tensor& values, const ResolvedOptions& resolved) {
   return resolved.finish(values);
 }
 
-Tensor integers_below(std::int64_t count, Device device) {
-  Tensor result = allocate({count}, DType::int64, device);
-  device.backend().iota(view_of(result).as<std::int64_t>(), count);
+// In the dtype that is asked for, or in one that converts to it.
+Tensor evenly_spaced(std::int64_t count, Scalar first, Scalar step, const ResolvedOptions& resolved) {
+  const bool is_whole = !is_floating_point(promote(first.dtype(), step.dtype()));
+  const DType exact = is_whole ? DType::int64 : DType::float64;
+  Tensor result =
+      allocate({count}, is_floating_point(resolved.dtype) ? resolved.dtype : exact, resolved.device);
+  resolved.device.backend().iota(view_of(result), first, step);
   return result;
 }
 
@@ -200,18 +204,11 @@ Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& option
   check(steps >= 0 && steps < 0x1p62, "expected a step that leads from {} to {}, but got {}",
         start.to<double>(), end.to<double>(), step.to<double>());
 
-  Tensor values;
-  if (dtype == DType::int64) {
-    values = integers_below(
-        integer_steps(start.to<std::int64_t>(), end.to<std::int64_t>(), step.to<std::int64_t>()),
-        resolved.device);
-  } else {
-    values = unrecorded_copy(integers_below(static_cast<std::int64_t>(std::ceil(steps)), resolved.device),
-                             DType::float64);
-  }
-  if (step.to<double>() != 1) values = values * step;
-  if (start.to<double>() != 0) values = values + start;
-  return resolved.finish(std::move(values));
+  const std::int64_t count =
+      dtype == DType::int64
+          ? integer_steps(start.to<std::int64_t>(), end.to<std::int64_t>(), step.to<std::int64_t>())
+          : static_cast<std::int64_t>(std::ceil(steps));
+  return resolved.finish(evenly_spaced(count, start, step, resolved));
 }
 
 Tensor linspace(double start, double end, std::int64_t steps, const TensorOptions& options) {
@@ -225,9 +222,8 @@ Tensor linspace(double start, double end, std::int64_t steps, const TensorOption
   }
   const double step = (end - start) / static_cast<double>(steps - 1);
   // Each half counts from its own end, so that both ends are exact.
-  const Tensor distances =
-      unrecorded_copy(integers_below(steps - steps / 2, resolved.device), DType::float64) * step;
-  return resolved.finish(cat({start + narrow(distances, 0, 0, steps / 2), end - flip(distances, 0)}));
+  return resolved.finish(cat({evenly_spaced(steps / 2, start, step, resolved),
+                              flip(evenly_spaced(steps - steps / 2, end, -step, resolved), 0)}));
 }
 
 Tensor eye(std::int64_t size, const TensorOptions& options) { return eye(size, size, options); }
@@ -248,7 +244,8 @@ Tensor one_hot(const Tensor& indices, std::int64_t num_classes) {
     num_classes = std::clamp<std::int64_t>(max(indices).item<std::int64_t>(), 0, INT64_MAX - 1) + 1;
   }
   const Shape shape = followed_by(indices.shape(), {num_classes});
-  return scatter(filled(shape, 0, DType::int64, indices.device()), -1, unsqueeze(indices, -1), 1);
+  return scatter(expanded(filled({}, 0, DType::int64, indices.device()), shape), -1, unsqueeze(indices, -1),
+                 1);
 }
 
 Tensor rand(const Shape& shape, const TensorOptions& options) {
