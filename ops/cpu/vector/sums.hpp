@@ -51,6 +51,14 @@ void add_line(T* total, const T* terms, std::int64_t count) {
 // out[j] is the sum over i of in[i * stride + j].
 template <class T>
 void column_sums(T* out, const T* in, std::int64_t rows, std::int64_t columns, std::int64_t stride) {
+  if (rows <= terms_in_a_run && rows * columns <= 1024) {  // a small block is summed in registers
+    for (const Part<T> part : Parts<T>{columns}) {
+      Lanes<T> sum = 0;
+      for (std::int64_t row = 0; row < rows; ++row) sum = sum + part.load(in + row * stride);
+      part.store(out, sum);
+    }
+    return;
+  }
   constexpr std::int64_t strip = 1024;
   for (std::int64_t left = 0; left < columns; left += strip) {
     const std::int64_t width = std::min(strip, columns - left);
