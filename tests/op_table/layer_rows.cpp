@@ -55,6 +55,8 @@ Rows layer_rows() {
         {{real({2, 3}), cube}},
         {{cube, real({2, 4, 1})}},
         {{real({2, 1, 2, 3}), real({2, 3, 2})}},
+        {{real({3, 2, 1, 4}), real({2, 4, 3})}},
+        {{real({2, 3, 4}), real({3, 2, 4, 1})}},
         {{real({2, 3}), real({3, 19})}},
         {{real({2, 0}), real({0, 3})}},
         {{real({0, 2, 3}), matrix}}},

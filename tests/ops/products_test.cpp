@@ -3,6 +3,7 @@
 #include "ops/cpu/bfloat16.hpp"
 #include "tests/support/close.hpp"
 #include "tests/support/memory.hpp"
+#include "tests/support/sequences.hpp"
 
 #include <bit>
 
@@ -47,17 +48,29 @@ TEST_CASE("a broadcast operand is not repeated, nor is its gradient") {
   CHECK(sum(to(b.grad(), DType::float64)).item<std::int64_t>() == product.numel() * 128);
 }
 
-TEST_CASE("batch dims broadcast in any pattern") {
-  for (int round = 0; round < 40; ++round) {
-    auto shape = [](std::int64_t rows, std::int64_t columns) {
-      const std::vector<int> draws = randint(2, {4}).to_vector<int>();
-      Shape sizes{draws[0] != 0 ? 2 : 1, draws[1] != 0 ? 3 : 1, draws[2] != 0 ? 4 : 1, rows, columns};
-      if (draws[3] != 0) sizes.erase(0);
-      return sizes;
-    };
-    const Tensor a = randn(shape(2, 5));
-    const Tensor b = randn(shape(5, 3));
-    CHECK(distance(matmul(a, b), sum(unsqueeze(a, -1) * unsqueeze(b, -3), -2)) < 1e-5);
+TEST_CASE("batch dims broadcast in any pattern, and operands lie in any order") {
+  manual_seed(0);
+  auto size_or_one = [](std::int64_t size) { return test::between(0, 2) > 0 ? size : 1; };
+  auto operand = [&](std::int64_t rows, std::int64_t columns) {
+    Shape shape{size_or_one(2), size_or_one(3), size_or_one(4), rows, columns};
+    for (std::int64_t dropped = test::between(0, 3); dropped > 0; --dropped) shape.erase(0);
+    const std::int64_t first = test::between(0, shape.size() - 1);
+    const std::int64_t second = test::between(0, shape.size() - 1);
+    std::swap(shape[first], shape[second]);
+    return transpose(randn(shape, {.dtype = DType::float64, .requires_grad = true}), first, second);
+  };
+  for (int round = 0; round < 300; ++round) {
+    const Tensor a = operand(size_or_one(2), 5);
+    const Tensor b = operand(5, size_or_one(3));
+    CAPTURE(a.shape(), a.strides(), b.shape(), b.strides());
+    const Tensor product = matmul(a, b);
+    const Tensor plain = sum(unsqueeze(a, -1) * unsqueeze(b, -3), -2);
+    CHECK(product.is_contiguous());
+    CHECK(distance(product, plain) < 1e-12);
+    const GradOptions start{.grad_outputs = {randn_like(plain)}};
+    const std::vector<Tensor> actual = grad(product, {a, b}, start);
+    const std::vector<Tensor> expected = grad(plain, {a, b}, start);
+    CHECK(std::max(distance(actual[0], expected[0]), distance(actual[1], expected[1])) < 1e-12);
   }
 }
 

@@ -55,6 +55,9 @@ TEST_CASE("ranges and patterns") {
   CHECK(equal(arange(5, 0, -2), tensor({5, 3, 1})));
   CHECK(equal(arange(0, 1, 0.25), tensor({0.0, 0.25, 0.5, 0.75})));
   CHECK(equal(arange(INT64_MAX - 2, INT64_MAX), tensor({INT64_MAX - 2, INT64_MAX - 1})));
+  CHECK(equal(arange(1, 70'001, {.dtype = DType::float32}), cumsum(ones({70'000}), 0)));
+  CHECK(equal(arange(-1, 1, 0.5, {.dtype = DType::int64}), tensor({-1, 0, 0, 0})));
+  CHECK(all(1 / full({1000}, -0.0) < 0).item<bool>());
   CHECK_THROWS_AS(arange(INT64_MAX, INT64_MAX - 2), Error);
   CHECK_THROWS_AS(arange(INFINITY), Error);
   CHECK(equal(linspace(1, 2, 3), tensor({1.0, 1.5, 2.0})));
