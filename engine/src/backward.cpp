@@ -263,6 +263,10 @@ class Pass {
   }
 
   static void run_hooks(const Node& node, Tensor& gradient) {
+    {
+      const Op op("register_hook");
+      gradient = unpermuted(gradient);
+    }
     // A copy, as a hook may add or remove hooks.
     for (const auto& [number, hook] : std::map(node.hooks->by_number)) {
       Tensor replacement = hook ? hook(gradient) : Tensor();
@@ -414,12 +418,14 @@ std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<T
   }
   pass.run();
 
+  const Op op("grad");
   std::vector<Tensor> gradients;
   gradients.reserve(inputs.size());
   for (const Tensor& input : inputs) {
     const Tensor& gradient = pass.gradient_of(input.impl().node);
     const bool is_zero = !gradient.defined() && pass.wants(input.impl().node);
-    gradients.push_back(is_zero ? filled(input.shape(), 0, input.dtype(), input.device()) : gradient);
+    gradients.push_back(is_zero ? filled(input.shape(), 0, input.dtype(), input.device())
+                                : unpermuted(gradient));
   }
   return gradients;
 }

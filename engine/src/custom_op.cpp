@@ -3,6 +3,7 @@
 
 #include "engine/src/fork.hpp"
 #include "engine/src/joint.hpp"
+#include "engine/src/primitives.hpp"
 
 #include <algorithm>
 #include <mutex>
@@ -59,7 +60,8 @@ class ContextDerivative {
           "detach it if it is a constant");
     grads.resize(outputs_.size());
     for (std::size_t i = 0; i < grads.size(); ++i) {
-      if (!grads[i].defined()) grads[i] = filled(outputs_[i].shape, 0, outputs_[i].dtype, outputs_[i].device);
+      const auto& [shape, dtype, device] = outputs_[i];
+      grads[i] = grads[i].defined() ? unpermuted(grads[i]) : filled(shape, 0, dtype, device);
     }
 
     std::vector<bool> needs(inputs_);
@@ -103,7 +105,7 @@ Tensor custom_op(const std::string& name, const Tensors& inputs, const CustomFor
   }
   auto derivative = [saved = std::vector<Saved>(inputs.begin(), inputs.end()),
                      backward = std::move(backward)](Backward& back, const Tensor& output) {
-    give_each(back, backward(back.grad(), saved_values(saved), output), saved.size());
+    give_each(back, backward(unpermuted(back.grad()), saved_values(saved), output), saved.size());
   };
   return record(std::move(result), std::vector<Operand>(inputs.begin(), inputs.end()), std::move(derivative));
 }

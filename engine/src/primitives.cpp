@@ -89,6 +89,16 @@ Tensor recorded_copy(const Tensor& x, DType dtype) {
   return record(unrecorded_copy(x, dtype), {x}, pass_through);
 }
 
+Tensor unpermuted(const Tensor& gradient) {
+  std::int64_t outer_stride = INT64_MAX;
+  for (std::int64_t dim = 0; gradient.defined() && dim < gradient.dim(); ++dim) {
+    const std::int64_t stride = gradient.strides()[dim];
+    if (gradient.shape()[dim] == 1 || stride == 0) continue;
+    if (stride > std::exchange(outer_stride, stride)) return recorded_copy(gradient, gradient.dtype());
+  }
+  return gradient;
+}
+
 Tensor added(Tensor a, Tensor b) {
   if (!is_exclusive(a) && is_exclusive(b)) std::swap(a, b);
   const bool in_place = is_exclusive(a) && !is_tracked({b});

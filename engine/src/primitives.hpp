@@ -24,6 +24,9 @@ Tensor summed_to(const Tensor& x, const Shape& shape);
 // A contiguous copy.
 Tensor recorded_copy(const Tensor& x, DType dtype);
 
+// A gradient as a user's code is given it: copied if a derivative left its dims in another order in memory.
+Tensor unpermuted(const Tensor& gradient);
+
 // The sum of two gradients of one shape and dtype, in the place of either where that is safe.
 Tensor added(Tensor a, Tensor b);
 

@@ -281,3 +281,25 @@ TEST_CASE("a starting gradient may be a grad() that the pass adds to") {
   transpose(x, 0, 1).backward(x.grad());
   CHECK(equal(x.grad(), tensor({{2.0, 5.0}, {5.0, 8.0}})));
 }
+
+TEST_CASE("hooks, custom ops and grad are given no transposed gradient") {
+  const Tensor x = randn({2, 3}, {.requires_grad = true});
+  const Tensor weights = randn({3, 2});
+  std::vector<Tensor> seen;
+  Tensor hooked = clone(x);
+  hooked.register_hook([&](const Tensor& gradient) { return seen.emplace_back(gradient); });
+  const Tensor custom = custom_op(
+      "copy", {x}, [](const std::vector<Tensor>& in) { return clone(in[0]); },
+      [&](const Tensor& gradient, const std::vector<Tensor>&, const Tensor&) {
+        return std::vector{seen.emplace_back(gradient)};
+      });
+  for (const Tensor& y : {x, hooked, custom}) {
+    const Tensor gradient = grad(sum(transpose(y, 0, 1) * weights), {x})[0];
+    seen.push_back(gradient);
+  }
+  CHECK(seen.size() == 5);
+  for (const Tensor& gradient : seen) {
+    CHECK(gradient.is_contiguous());
+    CHECK(equal(gradient, transpose(weights, 0, 1)));
+  }
+}
