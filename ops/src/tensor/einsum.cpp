@@ -128,7 +128,8 @@ class Contraction {
       terms_.erase(terms_.begin() + second);
     }
     const Term result = terms_[0].summed_but_for(output);
-    return reshape(permute(result.values, result.dims_of(among(output, result.labels))), shape_of(output));
+    const Tensor ordered = permute(result.values, result.dims_of(among(output, result.labels)));
+    return reshape(contiguous(ordered), shape_of(output));
   }
 
  private:
@@ -181,7 +182,7 @@ class Contraction {
     const Labels columns = without(b.labels, shared);
 
     const Tensor right = grouped(b, batch, depth, columns);
-    // So does a row that comes before the batch, as in "bhi,hij->bhj".
+    // Rows that come before the batch in the result, as in "bhi,hij->bhj", are left there.
     if (!batch.empty() && !depth.empty() && !rows.empty() && needed.starts_with(rows[0])) {
       const Labels labels = rows + batch + columns;
       return {reshape(matmul(unsqueeze(grouped(a, rows, batch, depth), 2), right), shape_of(labels)), labels};
