@@ -61,7 +61,7 @@ TEST_CASE("batch dims broadcast in any pattern, and operands lie in any order") 
   };
   for (int round = 0; round < 300; ++round) {
     const Tensor a = operand(size_or_one(2), 5);
-    const Tensor b = operand(5, size_or_one(3));
+    const Tensor b = operand(5, size_or_one(round % 2 == 0 ? 3 : 17));
     CAPTURE(a.shape(), a.strides(), b.shape(), b.strides());
     const Tensor product = matmul(a, b);
     const Tensor plain = sum(unsqueeze(a, -1) * unsqueeze(b, -3), -2);
@@ -70,6 +70,7 @@ TEST_CASE("batch dims broadcast in any pattern, and operands lie in any order") 
     const GradOptions start{.grad_outputs = {randn_like(plain)}};
     const std::vector<Tensor> actual = grad(product, {a, b}, start);
     const std::vector<Tensor> expected = grad(plain, {a, b}, start);
+    CHECK((actual[0].is_contiguous() && actual[1].is_contiguous()));
     CHECK(std::max(distance(actual[0], expected[0]), distance(actual[1], expected[1])) < 1e-12);
   }
 }

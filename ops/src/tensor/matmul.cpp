@@ -38,10 +38,14 @@ Tensor times_matrix(const Tensor& a, const Tensor& b) {
 }
 
 // [B, M, N] in a layout that a backend takes.
-Tensor with_a_unit_stride(const Tensor& x) {
+bool has_a_unit_stride(const Tensor& x) {
   const bool by_rows = x.stride(2) == 1 && x.stride(1) >= x.size(2);
   const bool by_columns = x.stride(1) == 1 && x.stride(2) >= x.size(1);
-  return by_rows || by_columns ? x : unrecorded_copy(x, x.dtype());
+  return by_rows || by_columns;
+}
+
+Tensor with_a_unit_stride(const Tensor& x) {
+  return has_a_unit_stride(x) ? x : unrecorded_copy(x, x.dtype());
 }
 
 Matrix matrices_of(const Tensor& x) { return {data_of(x), x.stride(1), x.stride(2), x.stride(0)}; }
@@ -88,11 +92,16 @@ Tensor times_batch(const Tensor& a, const Tensor& b, Order order = {}) {
        .a = matrices_of(left),
        .b = matrices_of(right),
        .out = matrices_of(result)});
-  return record(std::move(result), {a, b},
-                [a = Saved(a), b = Saved(b), a_order = order_of(a), b_order = order_of(b)](Backward& back) {
-                  if (back.needs(0)) back.give(0, times_batch(back.grad(), transposed_matrices(*b), a_order));
-                  if (back.needs(1)) back.give(1, times_batch(transposed_matrices(*a), back.grad(), b_order));
-                });
+  auto derivative = [a = Saved(a), b = Saved(b), a_order = order_of(a), b_order = order_of(b),
+                     order](Backward& back) {
+    Tensor grad = back.grad();
+    if (!has_a_unit_stride(grad)) {  // one copy serves both products, in the result's own order
+      grad = order.interleaved ? transpose(contiguous(transpose(grad, 0, 1)), 0, 1) : contiguous(grad);
+    }
+    if (back.needs(0)) back.give(0, times_batch(grad, transposed_matrices(*b), a_order));
+    if (back.needs(1)) back.give(1, times_batch(transposed_matrices(*a), grad, b_order));
+  };
+  return record(std::move(result), {a, b}, std::move(derivative));
 }
 
 Dims one_after_another(std::initializer_list<Dims> groups) {
@@ -124,18 +133,30 @@ Tensor times_broadcast(Tensor a, Tensor b, const Shape& batch) {
   Dims order = one_after_another({shared, rows, columns});
   b = reshape(permute(b, order), {count(shared), depth, count(columns)});
   Tensor result;
-  if (shared.empty() || shared[0] < rows[0] || a.size(-2) > 1) {
-    result = times_batch(reshape(permute(a, order), {count(shared), count(rows), depth}), b);
-  } else {
-    // Tokens that meet a weight for each head stay first, and nothing is copied.
+  // Single rows that come before the shared dims, as tokens do before heads, stay first and are not copied.
+  if (!shared.empty() && rows[0] < shared[0] && a.size(-2) == 1) {
     order = one_after_another({rows, shared, columns});
     a = reshape(permute(a, order), {count(rows), count(shared), depth});
     result = transpose(times_batch(transpose(a, 0, 1), b, {.interleaved = true}), 0, 1);
+  } else {
+    result = times_batch(reshape(permute(a, order), {count(shared), count(rows), depth}), b);
   }
 
   Dims inverse = order;
   for (std::int64_t place = 0; place < order.size(); ++place) inverse[order[place]] = place;
   return contiguous(permute(reshape(result, sizes_at(shape, order)), inverse));
+}
+
+// The same a times each of a batch. Both ways keep b's first dim first, where `scan` can trace it.
+Tensor times_each(const Tensor& a, const Tensor& b) {
+  constexpr std::int64_t wide = 16;
+  const std::int64_t rows = a.size(-2);
+  const std::int64_t depth = a.size(-1);
+  // Repeating a copies nothing, but makes a gradient for each repeat. That must cost less than the copies.
+  if (b.size(-1) >= wide && a.numel() / b.size(-1) <= rows + depth) {
+    return matmul(expand(a, followed_by(without_last_two(b.shape()), {rows, depth})), b);
+  }
+  return contiguous(transposed_matrices(matmul(contiguous(transposed_matrices(b)), transposed_matrices(a))));
 }
 
 }  // namespace
@@ -150,12 +171,7 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
   if (b.dim() == 2 && is_floating_point(a.dtype())) return times_matrix(a, b);
   if (b.dim() == 1) return squeeze(matmul(a, unsqueeze(b, 1)), -1);
   if (a.dim() == 1) return squeeze(matmul(unsqueeze(a, 0), b), -2);
-  // The transposed product keeps b's first dim first, as `scan` needs, and copies no more than this one
-  // would.
-  if (b.dim() > a.dim() && (a.dim() == 2 || b.size(-1) == 1)) {
-    return contiguous(
-        transposed_matrices(matmul(contiguous(transposed_matrices(b)), transposed_matrices(a))));
-  }
+  if (b.dim() > a.dim() && (a.dim() == 2 || b.size(-1) == 1)) return times_each(a, b);
 
   const Shape batch = without_last_two(a.shape());
   const Shape other = without_last_two(b.shape());
