@@ -124,6 +124,9 @@ const std::vector<std::pair<const char*, Mix>> mixes{
     {"a weight for each head", [](auto& p, auto& a, auto& b) { return sum(matmul(unsqueeze(stack({a, b}, 1), 2), p.by_head()), {1, 2}); }},
     {"the same on the left", [](auto& p, auto& a, auto& b) { return sum(matmul(p.by_head(), unsqueeze(stack({a, b}, 1), 3)), {1, 3}); }},
     {"the same by einsum", [](auto& p, auto& a, auto& b) { return sum(einsum("bhi,hij->bhj", {stack({a, b}, 1), p.by_head()}), 1); }},
+    {"a product that is summed", [](auto& p, auto& a, auto& b) { return b * unsqueeze(sum(einsum("be,je->bj", {a, p.weight}), 1), 1); }},
+    {"heads that are summed", [](auto& p, auto& a, auto& b) { return b * prod(sum(einsum("bhi,hij->bhj", {stack({a, b}, 1), p.by_head()}), 2), 1, {.keepdim = true}); }},
+    {"a matrix on the left of wide ones", [](auto& p, auto& a, auto& b) { return sum(matmul(narrow(p.wide, 1, 0, 2), stack({a, b}, 1)), 1); }},
     {"conv1d", [](auto& p, auto& a, auto& b) { return mean(conv1d(stack({a, b}, 1), narrow(transpose(p.by_head(), 0, 1), 2, 0, 3), p.vector, {.padding = 1}), 1); }},
     {"depthwise conv1d", [](auto& p, auto& a, auto& b) { return mean(conv1d(stack({a, b}, 1), narrow(p.by_head(), 1, 0, 1), {}, {.groups = 2, .causal = true}), 1); }},
     {"cumprod", [](auto&, auto& a, auto& b) { return cumprod(sigmoid(a), 1) * b; }},
@@ -235,7 +238,7 @@ TEST_CASE("a traced step draws what an untraced one does, and refuses the same v
   const Threads threads(2);
   using Draw = Tensor (*)(const Tensor& weights);
   const auto [draw, complaint] = GENERATE(table<Draw, std::string>({
-      {[](const Tensor& weights) { return bernoulli(weights); }, "between 0 and 1"},
+      {[](const Tensor& weights) { return bernoulli(weights); }, "bernoulli: expected probabilities"},
       {[](const Tensor& weights) { return multinomial(weights, 2); }, "not negative"},
       {[](const Tensor& weights) { return nn::sample(log(weights), {.top_k = 3}); }, "finite largest logit"},
   }));
@@ -269,7 +272,7 @@ TEST_CASE("a step that a trace could not repeat is called at every step") {
       [](auto&, auto& a, auto& b) { return a.template data<double>() != nullptr ? a * b : a; },
       [](auto&, auto& a, auto& b) { return transpose(contiguous(transpose(a, 0, 1)), 0, 1) * b; },
       [](auto&, auto& a, auto& b) { return index_select(a, 0, arange(a.size(0))) * b; },
-      [](auto& p, auto& a, auto& b) { return scaled_dot_product_attention(a, p.weight.detach(), p.weight.detach()) * b; },
+      [](auto& p, auto& a, auto& b) { return squeeze(scaled_dot_product_attention(unsqueeze(a, 1), p.weight.detach(), p.weight.detach()), 1) * b; },
       [](auto&, auto& a, auto& b) { Tensor y = a * b; y.register_hook([](const Tensor& g) { return g / 2; }); return y; },
       [](auto&, auto& a, auto& b) { std::vector local{1.0, 2.0, 3.0}; return (a + borrow(local.data(), {3})) * b; },
       [](auto&, auto& a, auto& b) { try { return a.template to_vector<double>().empty() ? a : a * b; } catch (...) { return a; } });

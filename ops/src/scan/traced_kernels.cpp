@@ -209,7 +209,9 @@ void Tracer::linear_scan_backward(const LinearScan& problem, const LinearScanGra
 }
 
 bool Tracer::attention(const Attention& problem) {
-  if (!is_repeatable(problem)) return false;
+  // Keys that all rows share would leave a gradient for each token, to be summed after the loop.
+  auto is_shared = [&](HeadRows rows) { return trace_.kind_at(rows.data) != Buffer::Kind::per_row; };
+  if (!is_repeatable(problem) || is_shared(problem.key) || is_shared(problem.value)) return false;
   std::vector<View> views;
   append_arrays(views, problem);
   auto kernel = [&cpu = cpu_, problem](const View* given) {

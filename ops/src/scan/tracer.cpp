@@ -206,8 +206,9 @@ void Tracer::matmul(const Product& product) {
 }
 
 void Tracer::check_later(const View& conditions, const std::string& message) {
-  add({{conditions}, [message](const View* views) {
-         check(std::ranges::count(std::span(views[0].as<bool>(), views[0].numel), false) == 0, "{}", message);
+  add({{conditions}, [op = this_thread.op->name(), message](const View* views) {
+         const std::span values(views[0].as<bool>(), views[0].numel);
+         check(std::ranges::count(values, false) == 0, "{}: {}", op, message);
        }});
 }
 
