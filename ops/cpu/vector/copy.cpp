@@ -43,10 +43,7 @@ WEFT_INLINE void copy_line(To* __restrict out, const From* __restrict in, std::i
   }
 }
 
-// In bytes. A shorter line does not repay a call of `memmove` or `memset`.
-constexpr std::size_t long_line = 256;
-
-// Between arrays that are not, `memmove` can be ten times slower on AMD processors.
+// On AMD processors, `memmove` can be ten times slower between arrays that are aligned differently.
 bool are_aligned_alike(const void* a, const void* b) {
   return (std::bit_cast<std::uintptr_t>(a) - std::bit_cast<std::uintptr_t>(b)) % 32 == 0;
 }
@@ -54,6 +51,7 @@ bool are_aligned_alike(const void* a, const void* b) {
 template <class To, class From>
 void copy_rows(Patch out, Patch in, PatchSize size) {
   const std::int64_t width = size.width;
+  const bool is_long = width * sizeof(To) >= 256;  // enough to repay a call
   auto each_row = [=](auto copy) WEFT_INLINE_LAMBDA {
     for (std::int64_t row = 0; row < size.rows; ++row) copy(out.row<To>(row), in.row<const From>(row));
   };
@@ -67,15 +65,16 @@ void copy_rows(Patch out, Patch in, PatchSize size) {
   } else if (in.stride == 0) {
     each_row([=](To* to, const From* from) {
       const To value = converted<To>(*from);
-      const bool clears = width * sizeof(To) >= long_line && value == 0 && !std::signbit(value);
-      clears ? void(std::memset(to, 0, width * sizeof(To))) : copy_line<0>(to, &value, width);
+      const bool is_zero_bytes = value == 0 && !std::signbit(value);
+      if (!is_long || !is_zero_bytes) return copy_line<0>(to, &value, width);
+      std::memset(to, 0, width * sizeof(To));
     });
   } else if (in.stride == -1) {
     each_row([=](To* to, const From* from) { copy_line<-1>(to, from, width); });
-  } else if (std::is_same_v<To, From> && width * sizeof(To) >= long_line) {
+  } else if (std::is_same_v<To, From> && is_long) {
     each_row([=](To* to, const From* from) {
-      are_aligned_alike(to, from) ? void(std::memmove(to, from, width * sizeof(To)))
-                                  : copy_line<1>(to, from, width);
+      if (!are_aligned_alike(to, from)) return copy_line<1>(to, from, width);
+      std::memmove(to, from, width * sizeof(To));
     });
   } else {
     each_row([=](To* to, const From* from) { copy_line<1>(to, from, width); });

@@ -16,7 +16,11 @@ DType dtype_of_division(const Operand& a, const Operand& b) {
   check(dtype != DType::boolean, "expected numbers, but got booleans");
   if (is_floating_point(dtype)) return dtype;
   const char* message = "expected integer divisors other than 0, but got 0";
-  b.is_tensor() ? check_all(b.tensor() != 0, message) : check(b.number().to<bool>(), message);
+  if (b.is_tensor()) {
+    check_all(b.tensor() != 0, message);
+  } else {
+    check(b.number().to<bool>(), message);
+  }
   return dtype;
 }
 
