@@ -144,11 +144,12 @@ void CudaBackend::map(FormulaId formula, DType dtype, const View& out, std::span
 }
 
 void CudaBackend::iota(const View& out, Scalar first, Scalar step) {
-  with_type(out.dtype, [&]<class T>(T) {
-    using Number = std::conditional_t<std::is_integral_v<T>, std::int64_t, double>;
+  auto count_in = [&]<class T, class Number>(T, Number) {
     launch(stream_, grid_over(out.numel), iota_kernel<T, Number>, out.data, out.numel, first.to<Number>(),
            step.to<Number>());
-  });
+  };
+  if (out.dtype == DType::int64) return count_in(std::int64_t{}, std::int64_t{});
+  with_float_type(out.dtype, [&](auto real) { count_in(real, double{}); });
 }
 
 void CudaBackend::random(const Draw& draw, const View& out) {
