@@ -52,7 +52,7 @@ void Walk::cut_for_cache(std::int64_t elements) {
   constexpr std::int64_t side = 32;
   for (std::size_t k = 0; k < arrays_.size(); ++k) {
     for (std::int64_t dim = 1; dim < rank_ && std::abs(dims_[0].strides[k]) > 1; ++dim) {
-      if (std::abs(dims_[dim].strides[k]) != 1) continue;
+      if (std::abs(dims_[dim].strides[k]) != 1 || width() * dims_[dim].size < side) continue;
       std::swap(dims_[1], dims_[dim]);
       patch_.width = std::min(width(), elements / std::min(side, dims_[1].size));
       patch_.rows = std::min(dims_[1].size, elements / patch_.width);
