@@ -49,7 +49,7 @@ bool are_aligned_alike(const void* a, const void* b) {
 }
 
 template <class To, class From>
-void copy_rows(Patch out, Patch in, PatchSize size) {
+[[gnu::noinline]] void copy_rows(const Patch& out, const Patch& in, PatchSize size) {
   const std::int64_t width = size.width;
   const bool is_long = width * sizeof(To) >= 256;  // enough to repay a call
   auto each_row = [=](auto copy) WEFT_INLINE_LAMBDA {
