@@ -47,8 +47,8 @@ void softmax_rows(T* y, const T* x, std::int64_t rows, std::int64_t width, bool 
   const std::int64_t together = std::clamp<std::int64_t>(1024 / width, 1, most_rows);
   std::array<T, most_rows> peaks;
   std::array<T, most_rows> sums;
-  for (; rows > 0; rows -= together, x += together * width, y += together * width) {
-    const std::int64_t count = std::min(rows, together);
+  for (std::int64_t count = 0; rows > 0; rows -= count, x += count * width, y += count * width) {
+    count = std::min(rows, together);
     for (std::int64_t i = 0; i < count; ++i) peaks[i] = largest_in(x + i * width, width);
     for (std::int64_t i = 0; i < count; ++i) {
       sums[i] = static_cast<T>(sum_over<T>(width, [&](Part<T> part) {
