@@ -6,6 +6,7 @@
 #include <weft/scan.hpp>
 #include <weft/views.hpp>
 
+#include "engine/src/primitives.hpp"
 #include "ops/kernels/sequence_losses.hpp"
 #include "ops/src/sequence/layout.hpp"
 #include "ops/src/sequence/prefix_search.hpp"
@@ -111,7 +112,7 @@ PackedSequence ctc_decode(const PackedSequence& log_probs, const CTCDecodeOption
   const Tensor frames = log_probs.data().detach();
   check_log_probs(frames, options.blank);
   check(options.beam_width > 0, "expected a beam_width of at least 1, but got {}", options.beam_width);
-  check(all(frames < INFINITY).item<bool>(), "expected log-probabilities, but got NaN or +inf");
+  check_all(frames < INFINITY, "expected log-probabilities, but got NaN or +inf");
 
   // The results' lengths depend on the values, so the host has to read them.
   const bool is_greedy = options.beam_width == 1;
