@@ -8,10 +8,6 @@ struct cublasContext;
 
 namespace weft::detail::cuda {
 
-inline View strided(DType dtype, const void* data, const Shape& shape, const Shape& strides) {
-  return {const_cast<void*>(data), shape.numel(), dtype, false, false, shape, strides};
-}
-
 class CudaBackend final : public Backend, public FusedKernels {
  public:
   // devices.cpp

@@ -141,8 +141,8 @@ void CudaBackend::argsort(DType dtype, Extent extent, bool descending, std::int6
     const Scratch<std::int64_t> all(stream_, extent.outer * pitch);
     argsort(dtype, extent, descending, extent.size, all.data(), in);
     const Shape shape{extent.outer, count * extent.inner};
-    return copy(strided(DType::int64, out, shape, {shape[1], 1}),
-                strided(DType::int64, all.data(), shape, {pitch, 1}));
+    return copy(strided(out, DType::int64, shape, {shape[1], 1}),
+                strided(all.data(), DType::int64, shape, {pitch, 1}));
   }
   constexpr std::int64_t ways = 8;
   const Lines lines = lines_of(extent);

@@ -166,16 +166,16 @@ void CudaBackend::matmul(const Product& product) {
   const DType dtype = product.dtype;
   if (product.row_sums != nullptr) {
     const Matrix& a = product.a;
-    reduce(Fold::sum, strided(dtype, product.row_sums, {product.rows, 1}, {1, 1}),
-           strided(dtype, a.data, {product.rows, product.depth}, {a.row_stride, a.column_stride}), 1);
+    reduce(Fold::sum, strided(product.row_sums, dtype, {product.rows, 1}, {1, 1}),
+           strided(a.data, dtype, {product.rows, product.depth}, {a.row_stride, a.column_stride}), 1);
   }
   if (product.batch == 0 || product.rows == 0 || product.columns == 0) return;
 
-  const View out = strided(dtype, product.out.data, {product.batch, product.rows, product.columns},
+  const View out = strided(product.out.data, dtype, {product.batch, product.rows, product.columns},
                            {product.out.batch_stride, product.out.row_stride, 1});
   if (product.bias != nullptr) {
     if (matmul_and_add(product, nullptr)) return;
-    copy(out, strided(dtype, product.bias, {product.columns}, {1}));
+    copy(out, strided(product.bias, dtype, {product.columns}, {1}));
   } else if (product.depth == 0 && !product.accumulate) {
     copy(out, Immediate(0, dtype).view());
   }

@@ -221,8 +221,8 @@ void CudaBackend::crf_backward(const Crf& problem, const CrfGradients& gradients
     launch(stream_, grid_for(problem), crf_backward_kernel<T>, problem, gradients.log_likelihoods,
            gradients.emissions, of_moves.data());
     if (gradients.transitions == nullptr) return;
-    reduce(Fold::sum, strided(problem.dtype, gradients.transitions, {1, parts[1]}, {parts[1], 1}),
-           strided(problem.dtype, of_moves.data(), parts, {parts[1], 1}), 0);
+    reduce(Fold::sum, strided(gradients.transitions, problem.dtype, {1, parts[1]}, {parts[1], 1}),
+           strided(of_moves.data(), problem.dtype, parts, {parts[1], 1}), 0);
   });
 }
 

@@ -38,6 +38,11 @@ decltype(auto) with_float_type(DType dtype, Function&& function) {
   refuse_dtype(dtype, "float32 or float64");
 }
 
+// A kernel's argument as a view.
+inline View strided(const void* data, DType dtype, const Shape& shape, const Shape& strides) {
+  return {const_cast<void*>(data), shape.numel(), dtype, false, false, shape, strides};
+}
+
 // A contiguous tensor seen as [outer, size, inner] around one of its dimensions.
 struct Extent {
   std::int64_t outer = 1;

@@ -5,11 +5,6 @@
 
 namespace weft::detail::loops {
 
-// A kernel's argument as the view that a trace knows it by.
-inline View strided(const void* data, DType dtype, const Shape& shape, const Shape& strides) {
-  return {const_cast<void*>(data), shape.numel(), dtype, false, false, shape, strides};
-}
-
 inline View packed(const void* data, DType dtype, const Shape& shape) {
   View view = strided(data, dtype, shape, contiguous_strides(shape));
   view.contiguous = true;
