@@ -32,21 +32,22 @@ endforeach
 python = find_program('python3')
 mpirun = find_program('mpirun', required: false)
 if mpirun.found()
-  mpirun = find_program('mpi/launch')
+  mpirun = find_program('nn/mpi/launch')
 endif
-foreach folder : ['op_table', 'gdb', 'cuda', 'parity', 'pretrained', 'benchmarks', 'examples', 'mpi', 'compatibility']
+foreach folder : ['ops/table', 'engine/gdb', 'nn/mpi', 'cuda', 'parity', 'parity/pretrained', 'benchmarks', 'examples',
+    'system/compatibility']
   subdir(folder)
 endforeach
 
 # Scripts build these two. Here they are only named for the linter.
-static_library('scripted', 'fuzz/reader.cpp', 'packaging/consumer/train.cpp', include_directories: private_includes,
+static_library('scripted', 'nn/fuzz/reader.cpp', 'system/packaging/consumer/train.cpp', include_directories: private_includes,
   dependencies: [weft, fmt], build_by_default: false)
 
 if get_option('default_library') != 'static' and get_option('b_sanitize') == 'none'
-  test('plugins', python, args: [files('packaging/plugins.py'), weft_library], suite: 'packaging')
+  test('plugins', python, args: [files('system/packaging/plugins.py'), weft_library], suite: 'packaging')
 endif
 
-test('run', python, args: files('packaging/run_test.py'), suite: 'packaging')
+test('run', python, args: files('system/packaging/run_test.py'), suite: 'packaging')
 
 test('docs', python, suite: 'docs', timeout: 300, depends: weft_library,
-  args: [files('docs/run_blocks.py'), '--build', meson.project_build_root(), '--compiler', ' '.join(cpp.cmd_array())])
+  args: [files('system/docs/run_blocks.py'), '--build', meson.project_build_root(), '--compiler', ' '.join(cpp.cmd_array())])

@@ -1,7 +1,7 @@
 #include <weft/cuda.hpp>
 
 #include "cuda/src/backend.hpp"
-#include "engine/src/op.hpp"
+#include "engine/src/tensor/op.hpp"
 
 #include <map>
 #include <mutex>

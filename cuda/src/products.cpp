@@ -2,8 +2,8 @@
 #include <weft/precision.hpp>
 
 #include "cuda/src/backend.hpp"
-#include "engine/src/op.hpp"
-#include "engine/src/storage.hpp"
+#include "engine/src/memory/storage.hpp"
+#include "engine/src/tensor/op.hpp"
 
 #include <cublasLt.h>
 #include <cublas_v2.h>

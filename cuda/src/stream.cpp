@@ -1,6 +1,6 @@
 #include "cuda/src/stream.hpp"
 
-#include "engine/src/op.hpp"
+#include "engine/src/tensor/op.hpp"
 
 #include <algorithm>
 #include <cstdlib>

@@ -1,7 +1,7 @@
 // One GPU's queue of work, and the memory that is ordered by it.
 #pragma once
 
-#include "engine/src/block_cache.hpp"
+#include "engine/src/memory/block_cache.hpp"
 
 #include <cuda_runtime_api.h>
 

@@ -3,8 +3,8 @@
 
 #include <weft/cpu.hpp>
 
-#include "engine/src/pool.hpp"
-#include "engine/src/storage.hpp"
+#include "engine/src/memory/pool.hpp"
+#include "engine/src/memory/storage.hpp"
 #include "ops/cpu/parallel.hpp"
 
 #include <hwy/targets.h>

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "engine/src/backend.hpp"
-#include "engine/src/op.hpp"
+#include "engine/src/tensor/backend.hpp"
+#include "engine/src/tensor/op.hpp"
 #include "ops/cpu/vector_kernels.hpp"
 
 namespace weft::detail::cpu {

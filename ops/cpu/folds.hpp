@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/src/backend.hpp"
+#include "engine/src/tensor/backend.hpp"
 
 #include <limits>
 

@@ -2,7 +2,7 @@
 
 #include <weft/cpu.hpp>
 
-#include "engine/src/op.hpp"
+#include "engine/src/tensor/op.hpp"
 #include "ops/cpu/quota.hpp"
 #include "ops/cpu/rehearsal.hpp"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/src/pool.hpp"
+#include "engine/src/memory/pool.hpp"
 
 #include <cstdint>
 

@@ -1,7 +1,7 @@
 // The one iteration over strided arrays, which element-wise ops, reductions and indexing share.
 #pragma once
 
-#include "engine/src/backend.hpp"
+#include "engine/src/tensor/backend.hpp"
 #include "ops/cpu/parallel.hpp"
 #include "ops/cpu/patch.hpp"
 

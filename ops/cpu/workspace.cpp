@@ -1,6 +1,6 @@
 #include "ops/cpu/workspace.hpp"
 
-#include "engine/src/op.hpp"
+#include "engine/src/tensor/op.hpp"
 
 #include <pthread.h>
 

@@ -1,7 +1,7 @@
 // The contracts of fused attention and of rotary positions.
 #pragma once
 
-#include "engine/src/backend.hpp"
+#include "engine/src/tensor/backend.hpp"
 
 namespace weft::detail {
 

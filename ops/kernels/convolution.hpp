@@ -1,7 +1,7 @@
 // The contract of the convolution kernel.
 #pragma once
 
-#include "engine/src/backend.hpp"
+#include "engine/src/tensor/backend.hpp"
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 // The contract of h[t] = a[t] * h[t - 1] + b[t], over B sequences of N tokens that lie one after another.
 #pragma once
 
-#include "engine/src/backend.hpp"
+#include "engine/src/tensor/backend.hpp"
 
 namespace weft::detail {
 

@@ -1,7 +1,7 @@
 // The contracts of the optimizers' kernels.
 #pragma once
 
-#include "engine/src/backend.hpp"
+#include "engine/src/tensor/backend.hpp"
 
 namespace weft::detail {
 

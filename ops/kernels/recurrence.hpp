@@ -1,7 +1,7 @@
 // The contract of the fused recurrent layer.
 #pragma once
 
-#include "engine/src/backend.hpp"
+#include "engine/src/tensor/backend.hpp"
 
 namespace weft::detail {
 

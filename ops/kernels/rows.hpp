@@ -1,7 +1,7 @@
 // The contracts of the kernels that treat each row of a matrix alone.
 #pragma once
 
-#include "engine/src/backend.hpp"
+#include "engine/src/tensor/backend.hpp"
 
 namespace weft::detail {
 

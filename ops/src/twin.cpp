@@ -2,7 +2,7 @@
 
 #include <weft/autograd.hpp>
 
-#include "engine/src/primitives.hpp"
+#include "engine/src/graph/primitives.hpp"
 
 namespace weft::detail {
 

@@ -2,7 +2,7 @@
 // the kernel, gives second derivatives, and is what the tests hold the kernel to.
 #pragma once
 
-#include "engine/src/node.hpp"
+#include "engine/src/graph/node.hpp"
 #include "ops/kernels/fused_kernels.hpp"
 
 namespace weft::detail {

@@ -2,7 +2,7 @@
 #include <weft/cpu.hpp>
 #include <weft/creation.hpp>
 
-#include "engine/src/storage.hpp"
+#include "engine/src/memory/storage.hpp"
 #include "ops/cpu/vector_kernels.hpp"
 #include "tests/benchmarks/workloads.hpp"
 

@@ -1,6 +1,6 @@
 // Weft's side of ops.py. It lists the op table and the cases, then answers each line of input with a time.
 #include "tests/benchmarks/op_cases.hpp"
-#include "tests/op_table/table.hpp"
+#include "tests/ops/table/table.hpp"
 
 #include <fmt/core.h>
 

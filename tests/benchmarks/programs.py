@@ -9,7 +9,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
-RELEASES = tomllib.loads((ROOT / "tests/compatibility/releases.toml").read_text())["release"]
+RELEASES = tomllib.loads((ROOT / "tests/system/compatibility/releases.toml").read_text())["release"]
 LAST_RELEASE: str = RELEASES[-1]["commit"]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "weft"
 

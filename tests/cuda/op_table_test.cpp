@@ -1,6 +1,6 @@
 #include <weft/cuda.hpp>
 
-#include "tests/op_table/checks.hpp"
+#include "tests/ops/table/checks.hpp"
 #include "tests/support/catch.hpp"
 
 using namespace weft;

@@ -7,7 +7,7 @@
 #include <weft/reductions.hpp>
 #include <weft/views.hpp>
 
-#include "engine/src/node.hpp"
+#include "engine/src/graph/node.hpp"
 #include "tests/support/catch.hpp"
 
 #include <cmath>

@@ -1,7 +1,7 @@
 // Every weight of every kind of layer, replaced in turn by one of another shape.
 #include <weft/weft.hpp>
 
-#include "engine/src/storage.hpp"
+#include "engine/src/memory/storage.hpp"
 #include "tests/support/catch.hpp"
 
 using namespace weft;

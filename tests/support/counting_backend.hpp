@@ -4,7 +4,7 @@
 
 #include <weft/cpu.hpp>
 
-#include "engine/src/backend.hpp"
+#include "engine/src/tensor/backend.hpp"
 
 namespace weft::test {
 

@@ -1,7 +1,7 @@
 // For the tests that watch a whole process's memory.
 #pragma once
 
-#include "engine/src/pool.hpp"
+#include "engine/src/memory/pool.hpp"
 
 #include <cstdio>
 #include <cstdlib>

@@ -1,6 +1,6 @@
 #include "nn/src/files/file.hpp"
 
-#include "engine/src/op.hpp"
+#include "engine/src/tensor/op.hpp"
 
 #include <fcntl.h>
 #include <sys/stat.h>

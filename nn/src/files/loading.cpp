@@ -5,8 +5,8 @@
 #include <weft/in_place.hpp>
 #include <weft/reductions.hpp>
 
-#include "engine/src/op.hpp"
-#include "engine/src/storage.hpp"
+#include "engine/src/memory/storage.hpp"
+#include "engine/src/tensor/op.hpp"
 
 #include <cstring>
 #include <unordered_map>

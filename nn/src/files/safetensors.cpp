@@ -2,8 +2,8 @@
 #include <weft/cpu.hpp>
 #include <weft/safetensors.hpp>
 
-#include "engine/src/op.hpp"
-#include "engine/src/storage.hpp"
+#include "engine/src/memory/storage.hpp"
+#include "engine/src/tensor/op.hpp"
 #include "nn/src/files/other_formats.hpp"
 #include "nn/src/files/safetensors_reader.hpp"
 

@@ -1,6 +1,6 @@
 #include "nn/src/files/safetensors_header.hpp"
 
-#include "engine/src/op.hpp"
+#include "engine/src/tensor/op.hpp"
 
 #include <nlohmann/json.hpp>
 

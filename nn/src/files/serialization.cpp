@@ -3,10 +3,10 @@
 #include <weft/nn/serialization.hpp>
 #include <weft/random.hpp>
 
-#include "engine/src/op.hpp"
+#include "engine/src/tensor/op.hpp"
 #include "nn/src/files/loading.hpp"
 #include "nn/src/files/safetensors_reader.hpp"
-#include "nn/src/training/optimizer_state.hpp"
+#include "nn/src/optim/optimizer_state.hpp"
 
 #include <charconv>
 #include <unordered_map>

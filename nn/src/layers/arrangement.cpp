@@ -2,7 +2,7 @@
 
 #include <weft/views.hpp>
 
-#include "engine/src/op.hpp"
+#include "engine/src/tensor/op.hpp"
 
 #include <cmath>
 

@@ -6,7 +6,7 @@
 #include <weft/reductions.hpp>
 #include <weft/views.hpp>
 
-#include "engine/src/storage.hpp"
+#include "engine/src/memory/storage.hpp"
 #include "nn/src/layers/arrangement.hpp"
 #include "nn/src/layers/layer_support.hpp"
 

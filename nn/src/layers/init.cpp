@@ -8,8 +8,8 @@
 #include <weft/reductions.hpp>
 #include <weft/views.hpp>
 
-#include "engine/src/op.hpp"
-#include "engine/src/storage.hpp"
+#include "engine/src/memory/storage.hpp"
+#include "engine/src/tensor/op.hpp"
 
 #include <sys/mman.h>
 #include <unistd.h>

@@ -4,7 +4,7 @@
 #include <weft/creation.hpp>
 #include <weft/nn/module.hpp>
 
-#include "engine/src/op.hpp"
+#include "engine/src/tensor/op.hpp"
 
 #include <cmath>
 

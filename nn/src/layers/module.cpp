@@ -2,8 +2,8 @@
 #include <weft/elementwise.hpp>
 #include <weft/nn/module.hpp>
 
-#include "engine/src/op.hpp"
-#include "engine/src/storage.hpp"
+#include "engine/src/memory/storage.hpp"
+#include "engine/src/tensor/op.hpp"
 #include "nn/src/files/loading.hpp"
 
 #include <algorithm>

@@ -1,7 +1,7 @@
 // A module's tree as text.
 #include <weft/nn/module.hpp>
 
-#include "engine/src/op.hpp"
+#include "engine/src/tensor/op.hpp"
 
 #include <cxxabi.h>
 

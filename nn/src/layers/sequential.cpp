@@ -1,6 +1,6 @@
 #include <weft/nn/layers.hpp>
 
-#include "engine/src/op.hpp"
+#include "engine/src/tensor/op.hpp"
 
 #include <typeinfo>
 

@@ -1,5 +1,5 @@
 // Softmax and cross-entropy, a row at a time.
-#include "engine/src/op.hpp"
+#include "engine/src/tensor/op.hpp"
 #include "ops/cpu/parallel.hpp"
 #include "ops/cpu/scratch.hpp"
 #include "ops/cpu/vector/kernels.hpp"

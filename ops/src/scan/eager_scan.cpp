@@ -3,7 +3,7 @@
 // its own.
 #include <weft/views.hpp>
 
-#include "engine/src/primitives.hpp"
+#include "engine/src/graph/primitives.hpp"
 #include "ops/src/scan/scans.hpp"
 #include "ops/src/scan/step_rows.hpp"
 #include "ops/src/tensor/loop_products.hpp"

@@ -3,7 +3,7 @@
 #include <weft/scan.hpp>
 #include <weft/views.hpp>
 
-#include "engine/src/primitives.hpp"
+#include "engine/src/graph/primitives.hpp"
 #include "ops/kernels/linear_scan.hpp"
 #include "ops/src/sequence/layout.hpp"
 #include "ops/src/sequence/padding.hpp"

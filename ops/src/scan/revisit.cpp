@@ -5,7 +5,7 @@
 #include <weft/joining.hpp>
 #include <weft/views.hpp>
 
-#include "engine/src/primitives.hpp"
+#include "engine/src/graph/primitives.hpp"
 #include "ops/src/scan/traced_step.hpp"
 #include "ops/src/tensor/shapes.hpp"
 

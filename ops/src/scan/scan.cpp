@@ -1,6 +1,6 @@
 #include <weft/cpu.hpp>
 
-#include "engine/src/op.hpp"
+#include "engine/src/tensor/op.hpp"
 #include "ops/src/scan/scans.hpp"
 #include "ops/src/sequence/layout.hpp"
 #include "ops/src/tensor/shapes.hpp"

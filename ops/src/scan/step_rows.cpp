@@ -2,7 +2,7 @@
 
 #include <weft/views.hpp>
 
-#include "engine/src/node.hpp"
+#include "engine/src/graph/node.hpp"
 #include "ops/src/tensor/indexing.hpp"
 
 namespace weft::detail::loops {

@@ -5,7 +5,7 @@
 // once after the loop on the rows of all steps, and so does whatever uses it. Any other call ends the trace.
 #pragma once
 
-#include "engine/src/storage.hpp"
+#include "engine/src/memory/storage.hpp"
 
 #include <optional>
 #include <vector>

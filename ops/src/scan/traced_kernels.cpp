@@ -1,6 +1,6 @@
 // The fused kernels that a trace can repeat. Each entry lists the problem's arrays as views, and makes the
 // problem again from the views of a real step.
-#include "engine/src/pool.hpp"
+#include "engine/src/memory/pool.hpp"
 #include "ops/kernels/attention.hpp"
 #include "ops/kernels/convolution.hpp"
 #include "ops/kernels/linear_scan.hpp"

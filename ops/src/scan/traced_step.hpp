@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/src/joint.hpp"
+#include "engine/src/graph/joint.hpp"
 #include "ops/src/scan/replay.hpp"
 #include "ops/src/scan/scans.hpp"
 

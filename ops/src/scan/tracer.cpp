@@ -2,7 +2,7 @@
 
 #include <weft/cpu.hpp>
 
-#include "engine/src/op.hpp"
+#include "engine/src/tensor/op.hpp"
 #include "ops/kernels/formulas/elementwise.hpp"
 
 #include <algorithm>

@@ -6,7 +6,7 @@
 #include <weft/scan.hpp>
 #include <weft/views.hpp>
 
-#include "engine/src/primitives.hpp"
+#include "engine/src/graph/primitives.hpp"
 #include "ops/kernels/sequence_losses.hpp"
 #include "ops/src/sequence/layout.hpp"
 #include "ops/src/sequence/prefix_search.hpp"

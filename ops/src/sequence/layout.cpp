@@ -2,8 +2,8 @@
 
 #include <weft/indexing.hpp>
 
-#include "engine/src/op.hpp"
-#include "engine/src/storage.hpp"
+#include "engine/src/memory/storage.hpp"
+#include "engine/src/tensor/op.hpp"
 
 #include <algorithm>
 #include <mutex>

@@ -1,7 +1,7 @@
 #include <weft/packed_sequence.hpp>
 #include <weft/views.hpp>
 
-#include "engine/src/op.hpp"
+#include "engine/src/tensor/op.hpp"
 #include "ops/src/sequence/layout.hpp"
 
 namespace weft {

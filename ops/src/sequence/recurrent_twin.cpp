@@ -7,7 +7,7 @@
 #include <weft/scan.hpp>
 #include <weft/views.hpp>
 
-#include "engine/src/storage.hpp"
+#include "engine/src/memory/storage.hpp"
 #include "ops/kernels/formulas/cells.hpp"
 #include "ops/src/sequence/layout.hpp"
 #include "ops/src/sequence/recurrent_layer.hpp"

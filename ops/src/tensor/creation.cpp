@@ -6,7 +6,7 @@
 #include <weft/reductions.hpp>
 #include <weft/views.hpp>
 
-#include "engine/src/primitives.hpp"
+#include "engine/src/graph/primitives.hpp"
 #include "ops/src/tensor/shapes.hpp"
 
 #include <algorithm>

@@ -5,7 +5,7 @@
 #include <weft/scan.hpp>
 #include <weft/views.hpp>
 
-#include "engine/src/node.hpp"
+#include "engine/src/graph/node.hpp"
 
 namespace weft {
 

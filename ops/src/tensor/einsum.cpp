@@ -7,7 +7,7 @@
 #include <weft/reductions.hpp>
 #include <weft/views.hpp>
 
-#include "engine/src/op.hpp"
+#include "engine/src/tensor/op.hpp"
 
 #include <algorithm>
 #include <cmath>

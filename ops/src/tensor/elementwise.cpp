@@ -1,6 +1,6 @@
 #include <weft/elementwise.hpp>
 
-#include "engine/src/primitives.hpp"
+#include "engine/src/graph/primitives.hpp"
 #include "ops/src/tensor/formula_ops.hpp"
 
 #include <cmath>

@@ -6,7 +6,7 @@
 #include <weft/random.hpp>
 #include <weft/views.hpp>
 
-#include "engine/src/node.hpp"
+#include "engine/src/graph/node.hpp"
 
 #include <cmath>
 #include <ostream>

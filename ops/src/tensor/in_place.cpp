@@ -3,7 +3,7 @@
 #include <weft/elementwise.hpp>
 #include <weft/views.hpp>
 
-#include "engine/src/primitives.hpp"
+#include "engine/src/graph/primitives.hpp"
 #include "ops/src/tensor/in_place.hpp"
 #include "ops/src/tensor/map.hpp"
 

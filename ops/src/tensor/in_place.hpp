@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/src/node.hpp"
+#include "engine/src/graph/node.hpp"
 
 namespace weft::detail {
 

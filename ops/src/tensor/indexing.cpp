@@ -5,7 +5,7 @@
 #include <weft/indexing.hpp>
 #include <weft/views.hpp>
 
-#include "engine/src/primitives.hpp"
+#include "engine/src/graph/primitives.hpp"
 #include "ops/src/tensor/parts.hpp"
 #include "ops/src/tensor/shapes.hpp"
 

@@ -2,7 +2,7 @@
 #include <weft/creation.hpp>
 #include <weft/elementwise.hpp>
 
-#include "engine/src/primitives.hpp"
+#include "engine/src/graph/primitives.hpp"
 #include "ops/src/tensor/map.hpp"
 
 namespace weft {

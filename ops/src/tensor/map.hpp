@@ -1,7 +1,7 @@
 // Runs a formula over tensors and numbers, with PyTorch's broadcasting and promotion. Nothing here records.
 #pragma once
 
-#include "engine/src/node.hpp"
+#include "engine/src/graph/node.hpp"
 #include "ops/kernels/formulas/elementwise.hpp"
 
 namespace weft::detail {

@@ -2,7 +2,7 @@
 // element appears twice. Cutting the input's gradient the same way shows where the part's gradient belongs.
 #pragma once
 
-#include "engine/src/node.hpp"
+#include "engine/src/graph/node.hpp"
 #include "ops/src/tensor/shapes.hpp"
 
 namespace weft::detail {

@@ -1,7 +1,7 @@
 // Unrecorded matrix products, for the ops that are made of them.
 #pragma once
 
-#include "engine/src/node.hpp"
+#include "engine/src/graph/node.hpp"
 
 namespace weft::detail {
 

@@ -4,7 +4,7 @@
 #include <weft/reductions.hpp>
 #include <weft/views.hpp>
 
-#include "engine/src/primitives.hpp"
+#include "engine/src/graph/primitives.hpp"
 #include "ops/src/tensor/formula_ops.hpp"
 #include "ops/src/tensor/overflow.hpp"
 

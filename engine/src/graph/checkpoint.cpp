@@ -1,0 +1,115 @@
+// Activation checkpoints. The function runs recorded, which shows every tensor that it depends on. Its graph
+// is then dropped for one node, whose derivative builds that graph again.
+#include <weft/autograd.hpp>
+
+#include "engine/src/graph/joint.hpp"
+#include "engine/src/tensor/draw_log.hpp"
+
+#include <algorithm>
+#include <unordered_set>
+
+namespace weft {
+
+using namespace detail;
+
+namespace {
+
+using Tensors = std::vector<Tensor>;
+using Recomputed = std::function<Tensors(const Tensors&)>;
+
+Nodes sources_since(const Tensors& outputs, std::uint64_t start) {
+  Nodes ends;
+  ends.reserve(outputs.size());
+  for (const Tensor& output : outputs) ends.push_back(output.impl().node);
+  return sources_of(ends, [start](const Node& node) { return node.time > start; });
+}
+
+struct Rerun {
+  Recomputed function;
+  std::vector<Saved> inputs;
+  std::vector<Saved> parameters;  // only to notice a change
+  std::vector<RandomState> streams{};
+  std::optional<std::size_t> draws{};  // of the first run
+
+  void operator()(Backward& back, const Tensors& grads, JointNode& node) {
+    saved_values(parameters);
+    const std::uint64_t start = this_thread.clock = std::max(this_thread.clock, node.time);
+    const Tensors outputs = run();
+    check(outputs.size() == grads.size(), "expected {} outputs as in the first run, but got {}", grads.size(),
+          outputs.size());
+    check_same_sources(outputs, start, node);
+    Tensors gradients = gradients_at(node.inputs, outputs, grads, {.create_graph = back.is_recorded()});
+    for (std::size_t i = 0; i < gradients.size(); ++i) back.give(i, std::move(gradients[i]));
+  }
+
+  Tensors run() {
+    const GradMode recording(true);
+    const DrawLog log(streams);
+    Tensors outputs = function(saved_values(inputs));
+    if (!draws) draws = log.taken();
+    check(
+        log.taken() == *draws,
+        "expected {} random draws as in the first run, but got {}; was train() or eval() called in between?",
+        *draws, log.taken());
+    return outputs;
+  }
+
+  // A later source is a leaf that the function made for itself.
+  static void check_same_sources(const Tensors& outputs, std::uint64_t start, const Node& node) {
+    std::unordered_set<const Node*> known;
+    for (const Ref<Node>& input : node.inputs) known.insert(input.get());
+    for (const Ref<Node>& source : sources_since(outputs, start)) {
+      check(source->time > start || known.contains(source.get()),
+            "expected the function to use the tensors of its first run, but it used another of shape {}; "
+            "pass that as an input",
+            source->shape);
+    }
+  }
+};
+
+}  // namespace
+
+Tensors checkpoint(Recomputed function, const Tensors& inputs, const Tensors& parameters) {
+  const Op op("checkpoint");
+  check(static_cast<bool>(function), "expected a function, but got an empty one");
+  if (!is_grad_enabled()) return function(inputs);
+  end_any_trace();  // the second run would not draw what the loop drew
+
+  // A tensor from another thread may be ahead of this thread's clock.
+  std::uint64_t& clock = this_thread.clock;
+  for (const Tensors* list : {&inputs, &parameters}) {
+    for (const Tensor& x : *list) {
+      if (requires_grad(x)) clock = std::max(clock, x.impl().node->time);
+    }
+  }
+  const std::uint64_t start = clock;
+  Rerun rerun{std::move(function), std::vector<Saved>(inputs.begin(), inputs.end()),
+              std::vector<Saved>(parameters.begin(), parameters.end())};
+  Tensors outputs = rerun.run();
+
+  const Nodes sources = sources_since(outputs, start);
+  if (sources.empty()) return outputs;
+  for (const Ref<Node>& source : sources) {
+    if (source->keeper != nullptr)
+      rerun.parameters.emplace_back(Tensor(Ref<TensorImpl>::share(*source->keeper)));
+  }
+  const auto node = Ref<JointNode>::make(outputs, std::move(rerun));
+  node->inputs.assign(sources.begin(), sources.end());
+  for (const Ref<Node>& source : sources) clock = std::max(clock, source->time);
+  node->time = ++clock;
+  node->branch = current_branch;
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i].requires_grad()) outputs[i] = node->result(i, outputs[i]);
+  }
+  return outputs;
+}
+
+Tensor checkpoint(std::function<Tensor(const Tensors&)> function, const Tensors& inputs,
+                  const Tensors& parameters) {
+  Recomputed listed;
+  if (function)
+    listed = [function = std::move(function)](const Tensors& in) { return Tensors{function(in)}; };
+  return checkpoint(std::move(listed), inputs, parameters).front();
+}
+
+}  // namespace weft

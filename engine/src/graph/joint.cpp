@@ -1,0 +1,63 @@
+#include "engine/src/graph/joint.hpp"
+
+#include <unordered_set>
+
+namespace weft::detail {
+namespace {
+
+class ResultNode final : public Node {
+ public:
+  ResultNode(const char* op_name, const Tensor& result, std::size_t position)
+      : Node(op_name, result), position_(position) {}
+
+  void differentiate(Backward& back) override { back.hand_over(position_); }
+
+ private:
+  std::size_t position_;
+};
+
+}  // namespace
+
+Tensor JointNode::result(std::size_t position, const Tensor& values) {
+  if (!values.defined() || !is_floating_point(values.dtype())) return values;
+  Tensor handle = values.detach();
+  attach(handle, Ref<Node>::make<ResultNode>(name, values, position),
+         std::array{Operand(handle_with_node(values, *this))});
+  return handle;
+}
+
+void JointNode::differentiate(Backward& back) {
+  if (!derivative_) refuse_freed_graph();
+  derivative_(back, back.take_handed(results_), *this);
+}
+
+std::vector<Tensor> record_all(std::vector<Tensor> results, Inputs inputs, JointNode::Derivative derivative) {
+  if (this_thread.detect_anomaly) {
+    for (const Tensor& result : results) refuse_new_nan(result, inputs);
+  }
+  if (results.empty() || !is_tracked(inputs)) return results;
+  const auto node = Ref<Node>::make<JointNode>(results, std::move(derivative));
+  attach(results.front().detach(), node, inputs);
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    results[i] = static_cast<JointNode&>(*node).result(i, results[i]);
+  }
+  return results;
+}
+
+Nodes sources_of(const Nodes& outputs, const std::function<bool(const Node&)>& is_inside) {
+  Nodes sources;
+  std::vector<const Node*> inner;
+  std::unordered_set<const Node*> seen;
+  auto reach = [&](const Ref<Node>& node) {
+    if (!node || !seen.insert(node.get()).second) return;
+    if (node->is_leaf() || !is_inside(*node)) return sources.push_back(node);
+    inner.push_back(node.get());
+  };
+  for (const Ref<Node>& output : outputs) reach(output);
+  for (std::size_t next = 0; next < inner.size(); ++next) {
+    for (const Ref<Node>& input : inner[next]->inputs) reach(input);
+  }
+  return sources;
+}
+
+}  // namespace weft::detail

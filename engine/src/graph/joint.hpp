@@ -1,0 +1,43 @@
+// Ops with several results. The op is one node, and each result has a small node of its own that leads to it.
+#pragma once
+
+#include "engine/src/graph/node.hpp"
+
+namespace weft::detail {
+
+class JointNode final : public Node {
+ public:
+  // Gets a gradient for each result, undefined where none came.
+  using Derivative = std::function<void(Backward& back, std::vector<Tensor> grads, JointNode& node)>;
+
+  JointNode(const std::vector<Tensor>& results, Derivative derivative)
+      : Node(this_thread.op->name(), results.front()),
+        results_(results.size()),
+        derivative_(std::move(derivative)) {}
+
+  // A handle to `values` that stands in the graph for one of the results.
+  Tensor result(std::size_t position, const Tensor& values);
+
+  void differentiate(Backward& back) override;
+  void free_saved() override { derivative_ = nullptr; }
+
+ private:
+  std::size_t results_;
+  Derivative derivative_;
+};
+
+// `record` for several results, of any shapes. Those that are not floating stay outside the graph.
+std::vector<Tensor> record_all(std::vector<Tensor> results, Inputs inputs, JointNode::Derivative derivative);
+
+// A backward pass that goes no further than `ends`, which are distinct, and gives what arrives at each before
+// its hooks. An output whose start is undefined takes no part, and a start that is moved in may be
+// overwritten.
+std::vector<Tensor> gradients_at(std::span<const Ref<Node>> ends, const std::vector<Tensor>& outputs,
+                                 std::vector<Tensor> starts, const BackwardOptions& options);
+
+using Nodes = std::vector<Ref<Node>>;
+
+// Where a part of a graph begins: the leaves that it leads to, and the first nodes outside it.
+Nodes sources_of(const Nodes& outputs, const std::function<bool(const Node&)>& is_inside);
+
+}  // namespace weft::detail

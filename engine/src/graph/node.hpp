@@ -1,0 +1,250 @@
+// The autograd graph, and how an op joins it:
+//
+//   Tensor mul(const Tensor& a, const Tensor& b) {
+//     const Op op("mul");
+//     return record(run_kernel(a, b), {a, b}, [a = Saved(a), b = Saved(b)](Backward& back) {
+//       if (back.needs(0)) back.give(0, back.grad() * *b);
+//       if (back.needs(1)) back.give(1, back.grad() * *a);
+//     });
+//   }
+#pragma once
+
+#include <weft/tensor.hpp>
+
+#include "engine/src/graph/branches.hpp"
+#include "engine/src/memory/pool.hpp"
+#include "engine/src/memory/storage.hpp"
+#include "engine/src/tensor/op.hpp"
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+
+namespace weft::detail {
+
+// A tensor that a derivative will read. An undefined tensor stays undefined.
+class Saved {
+ public:
+  Saved() = default;
+  explicit Saved(const Tensor& x) {
+    if (this_thread.grad_enabled && x.defined()) keep(x);
+  }
+
+  // Refuses a tensor that has changed since.
+  const Tensor& operator*() const {
+    check(!tensor_.defined() || tensor_.impl().storage->version() == version_,
+          "a tensor saved for the gradient was changed in place after the forward pass");
+    return tensor_;
+  }
+  const Tensor* operator->() const { return &**this; }
+
+ private:
+  void keep(const Tensor& x);
+
+  Tensor tensor_;
+  std::uint64_t version_ = 0;
+};
+
+inline std::vector<Tensor> saved_values(const std::vector<Saved>& saved) {
+  std::vector<Tensor> tensors;
+  tensors.reserve(saved.size());
+  for (const Saved& tensor : saved) tensors.push_back(*tensor);
+  return tensors;
+}
+
+class Pass;
+
+// Terms of a gradient that were set aside, as they are cheaper to add all at once.
+class Deferred {
+ public:
+  virtual ~Deferred() = default;
+  virtual void add_to(const Tensor& total) = 0;
+};
+
+// What a derivative is handed. Inputs are numbered as they were given to `record`.
+class Backward {
+ public:
+  Backward(Pass& pass, Node& node, const Tensor& grad) : pass_(pass), node_(node), grad_(grad) {}
+
+  // The gradient of the op's result.
+  const Tensor& grad() const { return grad_; }
+
+  bool needs(std::size_t input) const;
+
+  // Of an input that `needs` a gradient.
+  const Shape& shape_of(std::size_t input) const;
+
+  // Under `create_graph` the derivative must be computed with recorded ops.
+  bool is_recorded() const;
+
+  // Whether the graph is freed as the pass goes, so that the op's private buffers may be overwritten.
+  bool is_last_use() const;
+
+  // Adds to an input's gradient. Broadcasting and promotion are undone here, for all ops.
+  void give(std::size_t input, Tensor gradient);
+
+  // An input's gradient so far, contiguous and in the dtype of `grad()`, for a kernel to add into; not when
+  // `is_recorded()`. `partial` gives null where there is none yet, and `accumulator` starts one at zero.
+  const Tensor* partial(std::size_t input);
+  const Tensor& accumulator(std::size_t input);
+
+  // One accumulator for all the branches of a fork, for a kernel that adds where no other branch does.
+  const Tensor& shared_accumulator(std::size_t input);
+
+  // What is still to be added to an input's `partial` gradient. The pass does that before the input's turn.
+  std::unique_ptr<Deferred>& deferred(std::size_t input);
+
+  // The place where the products keep their laid-out weights until the pass ends.
+  std::shared_ptr<void>& cache();
+
+  // Takes an input's gradient so far, or zeros, out of the pass, to be given back with more in it.
+  Tensor take(std::size_t input);
+
+  // For an op with several results (joint.hpp). A result's node hands its gradient to the op's node, which
+  // takes them all in its turn, undefined where none came.
+  void hand_over(std::size_t result);
+  std::vector<Tensor> take_handed(std::size_t results);
+
+ private:
+  bool is_like_grad(const Node& input) const;
+
+  Pass& pass_;
+  Node& node_;
+  const Tensor& grad_;
+};
+
+struct Hooks {
+  std::map<std::uint64_t, std::function<Tensor(const Tensor&)>> by_number;
+  std::uint64_t next_number = 0;
+};
+
+// One tensor's place in the graph. This base class is a leaf.
+class Node : public Counted {
+ public:
+  Node(const char* op_name, const Tensor& result)
+      : name(op_name), shape(result.shape()), dtype(result.dtype()), device(result.device()) {}
+
+  virtual void differentiate(Backward& /*back*/) {}
+  virtual void free_saved() {}
+
+  bool is_leaf() const { return inputs.empty(); }
+
+  const char* name;
+  Shape shape;
+  DType dtype;
+  Device device;
+  std::uint64_t time = 0;  // later than that of every input
+  Branch branch{};
+  pool::Vector<Ref<Node>> inputs;  // null where an input needs no gradient
+  TensorImpl* keeper = nullptr;    // the tensor, if any, whose `grad()` this gradient goes to
+  std::unique_ptr<Hooks> hooks;
+
+ private:
+  void destroy() noexcept final;
+  static void destroy_branches(Node* list) noexcept;
+
+  Node* next_to_destroy_ = nullptr;
+};
+
+// Stands for a node's own result, which the node cannot hold without a cycle.
+Tensor handle_with_node(const Tensor& result, Node& node);
+
+[[noreturn]] void refuse_freed_graph();
+
+// A derivative that owns nothing survives a backward pass, and may run again. So does one that is wrapped in
+// this, which promises that whatever it owns is no tensor.
+template <class Derivative>
+struct Repeatable : Derivative {
+  static constexpr bool is_repeatable = true;
+};
+template <class Derivative>
+Repeatable(Derivative) -> Repeatable<Derivative>;
+
+template <class Derivative>
+class OpNode final : public Node {
+  static constexpr bool takes_result = std::is_invocable_v<Derivative&, Backward&, const Tensor&>;
+  static constexpr bool holds_no_tensors = !takes_result && (std::is_trivially_destructible_v<Derivative> ||
+                                                             requires { Derivative::is_repeatable; });
+
+ public:
+  OpNode(const char* op_name, const Tensor& result, Derivative&& derivative)
+      : Node(op_name, result), derivative_(std::move(derivative)) {
+    if constexpr (takes_result) result_ = Saved(result.detach());
+  }
+
+  void differentiate(Backward& back) override {
+    if (!derivative_) refuse_freed_graph();
+    if constexpr (!takes_result) {
+      (*derivative_)(back);
+    } else if (back.is_recorded()) {
+      (*derivative_)(back, handle_with_node(*result_, *this));
+    } else {
+      (*derivative_)(back, *result_);
+    }
+  }
+
+  void free_saved() override {
+    if (holds_no_tensors) return;
+    derivative_.reset();
+    result_ = {};
+  }
+
+ private:
+  std::optional<Derivative> derivative_;
+  Saved result_;
+};
+
+// An op's inputs. Plain numbers and undefined tensors hold a place, and never need a gradient.
+using Inputs = std::span<const Operand>;
+
+inline bool requires_grad(const Operand& input) {
+  return input.is_tensor() && input.tensor().defined() && input.tensor().requires_grad();
+}
+
+// Whether an op on these inputs would be recorded.
+inline bool is_tracked(Inputs inputs) {
+  if (!this_thread.grad_enabled) return false;
+  for (const Operand& input : inputs) {
+    if (requires_grad(input)) return true;
+  }
+  return false;
+}
+inline bool is_tracked(std::initializer_list<Operand> inputs) { return is_tracked(Inputs(inputs)); }
+
+void attach(const Tensor& result, Ref<Node> node, Inputs inputs);
+void refuse_new_nan(const Tensor& result, Inputs inputs);
+bool has_nan(const Tensor& x);
+
+// Enters a freshly made `result` into the graph, under the innermost `Op`'s name. The derivative takes
+// `(Backward&)`, or `(Backward&, const Tensor& result)` to have the result saved for it.
+template <class Derivative>
+Tensor record(Tensor result, Inputs inputs, Derivative derivative) {
+  if (this_thread.detect_anomaly) refuse_new_nan(result, inputs);
+  if (is_tracked(inputs) && is_floating_point(result.dtype())) {
+    auto node = Ref<Node>::make<OpNode<Derivative>>(this_thread.op->name(), result, std::move(derivative));
+    attach(result, std::move(node), inputs);
+  }
+  return result;
+}
+
+template <class Derivative>
+Tensor record(Tensor result, std::initializer_list<Operand> inputs, Derivative derivative) {
+  return record(std::move(result), Inputs(inputs), std::move(derivative));
+}
+
+// The derivative of an op that reads a part of its one input. `add(total, gradient)` adds the part's gradient
+// in place, so that it costs the part's size and not the input's. `read` is the op itself.
+template <class Add, class Read>
+void give_part(Backward& back, const Add& add, Read read) {
+  if (!back.is_recorded()) return add(back.accumulator(0), back.grad());
+  const Tensor before = back.take(0);
+  Tensor total = owns_its_elements(before) ? before.detach() : unrecorded_copy(before, before.dtype());
+  add(total, back.grad());
+  back.give(0, record(std::move(total), {before, back.grad()}, [read = std::move(read)](Backward& again) {
+              again.give(0, again.grad());
+              if (again.needs(1)) again.give(1, read(again.grad()));
+            }));
+}
+
+}  // namespace weft::detail

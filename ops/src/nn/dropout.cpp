@@ -1,0 +1,32 @@
+#include <weft/dropout.hpp>
+
+#include <weft/elementwise.hpp>
+
+#include "ops/kernels/formulas/philox.hpp"
+#include "ops/src/nn/dropout.hpp"
+#include "ops/src/tensor/map.hpp"
+
+namespace weft {
+
+using namespace detail;
+
+Tensor detail::draw_keep_mask(const Tensor& x, double p, RandomState stream) {
+  Tensor keep = allocate(x.shape(), DType::boolean, x.device());
+  backend_of(x).random({.distribution = Distribution::keep, .stream = stream, .drop = p}, view_of(keep));
+  return keep;
+}
+
+Tensor dropout(const Tensor& x, double p, const DropoutFuncOptions& options) {
+  const Op op("dropout");
+  check_probability(p, "p");
+  check_floating(x, "the input");
+  if (p == 0 || !options.training) return x;
+  const Tensor keep = draw_keep_mask(x, p, next_random_stream());
+  const double scale = philox::keep_scale(p);
+  return record(map<formula::Dropout>(x.dtype(), x, keep, scale), {x}, [=](Backward& back) {
+    back.give(0, back.is_recorded() ? back.grad() * keep * scale
+                                    : map_gradient<formula::Dropout>(back, keep, scale));
+  });
+}
+
+}  // namespace weft
