@@ -1,4 +1,4 @@
-project('weft', 'cpp', version: '0.1.0', meson_version: '>=1.0.0',
+project('weft', 'cpp', version: '0.2.0', meson_version: '>=1.0.0',
   default_options: ['cpp_std=c++20', 'buildtype=release', 'optimization=2', 'warning_level=2',
     # Sources are compiled in groups, which more than halves the time of a build.
     'unity=on', 'unity_size=20'])
