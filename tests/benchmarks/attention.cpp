@@ -48,7 +48,6 @@ PackedSequence plain_layer(const nn::TransformerEncoderLayer& layer, const Packe
   return x.with_data(layer.norm2(y + dropout(layer.linear2(dropout(relu(layer.linear1(y)), p)), p)));
 }
 
-#ifndef WEFT_RELEASE
 // The same from the fused ones.
 PackedSequence fused_layer(const nn::TransformerEncoderLayer& layer, const PackedSequence& x) {
   const nn::MultiheadAttention& attention = layer.self_attn;
@@ -63,7 +62,6 @@ PackedSequence fused_layer(const nn::TransformerEncoderLayer& layer, const Packe
   const Tensor units = apply(layer.linear1, y, {.activation = Activation::relu, .dropout_p = p});
   return x.with_data(layer.norm2(apply(layer.linear2, units, {.dropout_p = p, .residual = y})));
 }
-#endif
 
 void encoders(const char* lengths_file) {
   std::vector<std::int64_t> lengths(32);
@@ -91,9 +89,7 @@ void encoders(const char* lengths_file) {
   };
   compare(30, {{"encoder, built in",
                 step_with([](const auto& layer, const PackedSequence& x) { return layer(x); })},
-#ifndef WEFT_RELEASE
                {"encoder, a user's from fused ops", step_with(fused_layer)},
-#endif
                {"encoder, a user's from plain ops", step_with(plain_layer)}});
 }
 
@@ -102,12 +98,8 @@ void one_long_head() {
   const auto step = [&](const AttentionOptions& options) {
     return [&x, options] { sum(scaled_dot_product_attention(x, x, x, options)).backward(); };
   };
-  compare(3, {
-                 {"one causal head of 4,096 tokens, with backward", step({.is_causal = true})},
-#ifndef WEFT_RELEASE
-                 {"the same with a window of 128", step({.is_causal = true, .window = 128})},
-#endif
-             });
+  compare(3, {{"one causal head of 4,096 tokens, with backward", step({.is_causal = true})},
+              {"the same with a window of 128", step({.is_causal = true, .window = 128})}});
 }
 
 void long_cache() {

@@ -30,10 +30,7 @@ struct Convolutional {
   explicit Convolutional(std::int64_t width) : out(width, 1) {
     for (int i = 0; i < layers; ++i) {
       const std::int64_t inputs = i == 0 ? 1 : width;
-      nn::Conv1dOptions options{.dilation = 1 << i};
-#ifndef WEFT_RELEASE
-      options.causal = true;
-#endif
+      const nn::Conv1dOptions options{.dilation = 1 << i, .causal = true};
       convs.emplace_back(inputs, width, 3, options);
       histories.push_back(zeros({inputs, 2 * options.dilation}));
     }
@@ -42,15 +39,9 @@ struct Convolutional {
   Tensor operator()(const Tensor& block) {
     Tensor x = transpose(block, 0, 1);
     for (int i = 0; i < layers; ++i) {
-#ifdef WEFT_RELEASE
-      const Tensor joined = cat({histories[i], x}, 1);
-      histories[i] = slice(joined, 1, x.size(1));
-      x = tanh(convs[i](joined));
-#else
       auto [output, history] = convs[i](x, histories[i]);
       histories[i] = std::move(history);
       x = tanh(output);
-#endif
     }
     return out(transpose(x, 0, 1));
   }

@@ -5,13 +5,13 @@ from functools import partial
 from pathlib import Path
 
 import programs
+from release import NOISE
 from workers import Worker, medians
 
-# The width that the target is for, the target as times the release's speed, and other widths.
-WORKLOADS = {
-    "audio_lstm": (32, 2.7, [8, 20, 33, 64, 96]),
-    "audio_gru": (16, 2.7, [8, 13, 24, 37, 64]),
-    "audio_conv": (16, 1.8, [4, 11, 23, 32]),
+WIDTHS = {
+    "audio_lstm": [8, 20, 32, 33, 64, 96],
+    "audio_gru": [8, 13, 16, 24, 37, 64],
+    "audio_conv": [4, 11, 16, 23, 32],
 }
 SAMPLES = 8192
 
@@ -21,15 +21,13 @@ def seconds(worker: Worker, request: str) -> float:
 
 
 def compare(workers: list[Worker], block: int, rounds: int) -> None:
-    print(f"{'ns a sample':12}{'width':>6}{'today':>8}{'release':>9}{'speed':>8}{'target':>8}")
-    for name, (own_width, target, others) in WORKLOADS.items():
-        for width in [own_width, *others]:
+    print(f"{'ns a sample':12}{'width':>6}{'today':>8}{'release':>9}{'speed':>8}")
+    for name, widths in WIDTHS.items():
+        for width in widths:
             request = f"{name} {width} {block} {max(SAMPLES, block)}"
             today, release = medians([partial(seconds, worker, request) for worker in workers], rounds)
             speed = release / today
-            verdict = (
-                f"{target:7.1f}x  {'met' if speed >= target else 'MISSED'}" if width == own_width else ""
-            )
+            verdict = "  SLOWER" if speed < 1 - NOISE else ""
             print(
                 f"{name:12}{width:6}{today * 1e9:8.0f}{release * 1e9:9.0f}{speed:7.2f}x{verdict}", flush=True
             )
@@ -38,7 +36,7 @@ def compare(workers: list[Worker], block: int, rounds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./run bench audio", description=__doc__)
     parser.add_argument("--build", type=Path, required=True, help="Meson's build folder")
-    parser.add_argument("--block", type=int, default=64, help="the targets are for 64 samples")
+    parser.add_argument("--block", type=int, default=64, help="samples in a block")
     parser.add_argument("--rounds", type=int, default=9)
     options = parser.parse_args()
     with (
