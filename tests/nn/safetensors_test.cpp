@@ -4,6 +4,8 @@
 
 #include "tests/nn/files.hpp"
 
+#include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
@@ -211,6 +213,21 @@ TEST_CASE("a save keeps the file's permissions, and goes through a link") {
   CHECK(fs::is_symlink(folder / "link"));
   CHECK(load_tensors(folder / "file").contains("x"));
   CHECK(fs::status(folder / "file").permissions() == (fs::perms::owner_read | fs::perms::owner_write));
+}
+
+TEST_CASE("a save is refused through a link that leads to no ordinary file") {
+  const Folder folder;
+  std::array<int, 2> pipe_ends{};
+  REQUIRE(pipe(pipe_ends.data()) == 0);
+  const int deleted = creat((folder / "deleted").c_str(), 0600);
+  fs::remove(folder / "deleted");
+  for (const int descriptor : {pipe_ends[0], pipe_ends[1], deleted, memfd_create("weights", 0)}) {
+    fs::create_symlink("/dev/fd/" + std::to_string(descriptor), folder / "link");
+    CHECK_THROWS_WITH(save_tensors(folder / "link", {}), mentions("expected a regular file in a folder"));
+    fs::remove(folder / "link");
+    CHECK(folder.file_count() == 0);
+    close(descriptor);
+  }
 }
 
 TEST_CASE("child: the disk fills", "[.]") { save_past_limit(SIG_IGN); }

@@ -62,9 +62,10 @@ AtomicFile::AtomicFile(const fs::path& path) {
   check(path.has_filename(), "expected the name of a file, but got '{}'", path.native());
   target_ = final_target(path);
   std::error_code error;
-  const fs::file_status previous = fs::status(target_, error);
-  check(!fs::exists(previous) || fs::is_regular_file(previous),
-        "expected a regular file or a new name, but '{}' is neither", path.native());
+  // A link in /dev/fd may lead to a pipe, or to a file that is in no folder. Its text is then no path.
+  const fs::file_status previous = fs::status(path, error);
+  check(!fs::exists(previous) || (fs::is_regular_file(previous) && fs::equivalent(path, target_, error)),
+        "expected a regular file in a folder, or a new name, but '{}' is neither", path.native());
   // Renaming over a file asks nothing of the file itself. Its mode counts for the superuser too.
   constexpr fs::perms write_bits = fs::perms::owner_write | fs::perms::group_write | fs::perms::others_write;
   check(!fs::exists(previous) || ((previous.permissions() & write_bits) != fs::perms::none &&
