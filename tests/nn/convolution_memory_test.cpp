@@ -1,6 +1,4 @@
-// A program of its own, as it watches the process's peak memory. So the cases come in order of size.
 #include <weft/autograd.hpp>
-#include <weft/cpu.hpp>
 #include <weft/creation.hpp>
 #include <weft/nn/convolution.hpp>
 #include <weft/reductions.hpp>
@@ -14,12 +12,12 @@ using namespace weft::test;
 
 TEST_CASE("a convolution's memory grows with neither its samples' weights nor its taps") {
   skip_without_pool();
-  const double before = peak_megabytes();
-  auto peak_after = [&](const nn::Conv1d& conv, const Shape& shape) {
+  auto peak_after = [](const nn::Conv1d& conv, const Shape& shape) {
+    const PeakGrowth peak;
     const Tensor x = ones(shape, {.requires_grad = true});
     const Tensor y = conv(x);
     y.backward(ones(y.shape()));
-    return peak_megabytes() - before;
+    return peak.megabytes();
   };
   const nn::Conv1d wide{256, 256, 5, {.padding = 2}};
   const nn::Conv1d deep{16, 16, 129, {.groups = 16}};
@@ -27,11 +25,9 @@ TEST_CASE("a convolution's memory grows with neither its samples' weights nor it
   {
     // What a device without the kernel runs. A gradient for each sample would be 262 MB, and the input for
     // each tap 165 MB.
-    cpu_device().empty_cache();
     const detail::PlainTwins plain;
     CHECK(peak_after(wide, {200, 256, 8}) < 130);
     CHECK(peak_after(deep, {1, 16, 20'000}) < 130);
   }
-  cpu_device().empty_cache();
   CHECK(peak_after(deep, {1, 16, 1'000'000}) < 400);  // each is 64 MB
 }

@@ -10,21 +10,20 @@
 using namespace weft;
 using namespace weft::test;
 
-// These two come first, as they read the peak memory of the process.
 TEST_CASE("a cache's memory follows the real tokens, also when sequences are repeated") {
   const NoGrad no_grad;
   Lengths lengths(256, 8);
   lengths[0] = 4096;
   const PackedSequence keys(zeros({4096 + 255 * 8, 2, 32}), lengths);
   const PackedSequence step(zeros({256, 2, 32}), Lengths(256, 1));
-  const double before = peak_megabytes();
+  const PeakGrowth peak;
   nn::KVCache cache;
   cache.attend(0, step, keys, keys, {.window = 1});
   cache.attend(0, step, step, step, {.window = 1});
   cache.reorder(zeros({256}, {.dtype = DType::int64}));
   cache.attend(0, step, step, step, {.window = 1});
   CHECK(cache.lengths() == Lengths(256, 4098));
-  CHECK(peak_megabytes() - before < 100);  // a place for every sequence at every step would be 537 MB
+  CHECK(peak.megabytes() < 100);  // a place for every sequence at every step would be 537 MB
 }
 
 TEST_CASE("padded sequences share one attention mask") {
@@ -32,11 +31,11 @@ TEST_CASE("padded sequences share one attention mask") {
   const Tensor x = zeros({64, 1024, 2});
   const Tensor padding = arange(1024) < unsqueeze(arange(64) * 16, 1);
   const AttentionMask mask = AttentionMask::from_bias(zeros({1024, 1024}));
-  const double before = peak_megabytes();
+  const PeakGrowth peak;
   layer(x, {.attn_mask = mask, .key_padding_mask = PaddingMask(padding)});
   layer.self_attn(x, x, x,
                   {.key_padding_mask = PaddingMask(where(padding, -INFINITY, 0.5)), .attn_mask = mask});
-  CHECK(peak_megabytes() - before < 100);  // one for each sequence would be 268 MB
+  CHECK(peak.megabytes() < 100);  // one for each sequence would be 268 MB
 }
 
 TEST_CASE("a cache follows its sequences through any appending, reordering, truncating and cloning") {

@@ -97,10 +97,10 @@ TEST_CASE("blocks of sizes that it has seen make a thread neither allocate nor l
 
 TEST_CASE("a thread does not hoard the blocks that another one made") {
   skip_without_pool();
-  const double before = peak_megabytes();
+  const PeakGrowth peak;
   for (int round = 0; round < 100; ++round) {
     Tensor made;
     std::thread([&] { made = ones({1'000'000}); }).join();
   }
-  CHECK(peak_megabytes() - before < 40);
+  CHECK(peak.megabytes() < 40);
 }

@@ -54,9 +54,9 @@ TEST_CASE("memory is flat over 10,000 training steps of changing lengths") {
 
 TEST_CASE("large blocks of ever-changing sizes are reused") {
   skip_without_pool();
-  const double before = peak_megabytes();
+  const PeakGrowth peak;
   for (std::int64_t step = 0; step < 10'000; ++step) relu(ones({20'000 + step * 7919 % 200'000}));
-  CHECK(peak_megabytes() - before < 16);
+  CHECK(peak.megabytes() < 16);
 }
 
 TEST_CASE("saving and loading hold at most one more copy of the weights") {
@@ -64,10 +64,10 @@ TEST_CASE("saving and loading hold at most one more copy of the weights") {
   const Folder folder;
   nn::Linear model(1, 1);
   model.weight = ones({4096, 4096}, {.requires_grad = true});  // 67 MB
-  const double before = peak_megabytes();
+  const PeakGrowth peak;
   nn::save(folder / "weights", model);
   nn::load(folder / "weights", model);
-  CHECK(peak_megabytes() - before < 67 + 8);
+  CHECK(peak.megabytes() < 67 + 8);
 }
 
 TEST_CASE("adding a parameter group does not cost more as there are more of them") {

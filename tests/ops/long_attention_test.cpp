@@ -1,4 +1,4 @@
-// A program of its own, as it reads the peak memory of the process.
+// A program of its own, as it is skipped under AddressSanitizer.
 #include <weft/attention.hpp>
 #include <weft/reductions.hpp>
 
@@ -9,13 +9,13 @@ using namespace weft;
 
 TEST_CASE("attention over 16,384 tokens needs memory linear in the length") {
   test::skip_without_pool();
-  const double before = test::peak_megabytes();
+  const test::PeakGrowth peak;
   const auto tokens = [] { return PackedSequence(randn({16384, 4, 32}, {.requires_grad = true}), {16384}); };
   const PackedSequence value = tokens();
   sum(scaled_dot_product_attention(tokens(), tokens(), value, {.is_causal = true}).data()).backward();
 
   // One head's scores alone would be 1,074 MB.
-  CHECK(test::peak_megabytes() - before < 250);
+  CHECK(peak.megabytes() < 250);
   // Each query's weights add up to 1.
   CHECK(test::distance(sum(value.data().grad(), 0), full({4, 32}, 16384.0)) < 1e-3);
 }

@@ -4,9 +4,7 @@
 #include <weft/error.hpp>
 
 #include "tests/support/catch.hpp"
-
-#include <cstdlib>
-#include <iostream>
+#include "tests/support/skip.hpp"
 
 namespace weft::test {
 
@@ -15,9 +13,7 @@ inline void require_cpu_target() {
   try {
     cpu_target();
   } catch (const Error& error) {
-    std::cout << "skipped: " << error.what() << std::endl;  // NOLINT(performance-avoid-endl)
-    constexpr int meson_skip = 77;
-    std::_Exit(meson_skip);
+    skip_program(error.what());
   }
 }
 
