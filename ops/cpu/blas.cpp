@@ -32,7 +32,8 @@ bool suits_blas(const Product& product) {
   if (std::min({product.rows, product.columns, product.depth}) < crossover) return false;
   if (rounds_operands(product.dtype)) return false;
   // The pthread build can be kept from starting threads only for the whole process, which is not ours to do.
-  if (openblas_get_parallel() == OPENBLAS_THREAD || available_threads() > most_calls_at_once) return false;
+  // The serial build may have no locks, and then gives wrong products when two threads call it at once.
+  if (openblas_get_parallel() != OPENBLAS_OPENMP || available_threads() > most_calls_at_once) return false;
   const std::int64_t largest =
       std::max({product.rows, product.columns, product.depth, product.a.row_stride, product.a.column_stride,
                 product.b.row_stride, product.b.column_stride, product.out.row_stride});

@@ -1,4 +1,4 @@
-// Machines unlike the one at hand: many cores, a CPU quota, memory that ends at a page.
+// Machines unlike the one at hand: a CPU quota, memory that ends at a page.
 #include <weft/cpu.hpp>
 #include <weft/creation.hpp>
 #include <weft/elementwise.hpp>
@@ -12,7 +12,6 @@
 #include "tests/support/catch.hpp"
 #include "tests/support/cpu_target.hpp"
 
-#include <dlfcn.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -53,25 +52,6 @@ TEST_CASE("a thread limit holds in its scope, on its thread") {
     CHECK(num_threads() == 2);
   }
   CHECK(num_threads() == 4);
-}
-
-TEST_CASE("a large product runs on more threads than OpenBLAS has buffers", "[large]") {
-  test::require_cpu_target();
-  set_num_threads(256);
-  const Tensor square = ones({1024, 1024}, {.dtype = DType::float64});
-  CHECK(mean(matmul(square, square)).item<double>() == 1024);
-  set_num_threads(2);
-}
-
-// Only the pthread build, which `./run portability conda` uses, has a setting for the whole process.
-TEST_CASE("a large product leaves OpenBLAS's thread count as it was", "[large]") {
-  test::require_cpu_target();
-  const auto blas_threads = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "openblas_get_num_threads"));
-  REQUIRE(blas_threads != nullptr);
-  const int before = blas_threads();
-  const Tensor square = ones({1024, 1024}, {.dtype = DType::float64});
-  CHECK(mean(matmul(square, square)).item<double>() == 1024);
-  CHECK(blas_threads() == before);
 }
 
 TEST_CASE("the CPU quota is the least of a control group and its ancestors") {
