@@ -6,7 +6,7 @@
 #include <weft/reductions.hpp>
 
 #include "tests/nn/layered_model.hpp"
-#include "tests/support/catch.hpp"
+#include "tests/support/close.hpp"
 
 #include <future>
 
@@ -39,7 +39,7 @@ std::vector<float> trained(const LayeredModel& model) {
 
 }  // namespace
 
-TEST_CASE("when several threads call backward on one model, every gradient arrives") {
+TEST_CASE("when several threads call backward on one weight, every gradient arrives") {
   constexpr int passes = 3000;
   const Tensor weight = zeros({256}, {.requires_grad = true});
   std::vector<std::future<void>> threads;
@@ -51,6 +51,26 @@ TEST_CASE("when several threads call backward on one model, every gradient arriv
   }
   for (auto& thread : threads) thread.get();
   CHECK(equal(weight.grad(), full({256}, user_threads * passes)));
+}
+
+TEST_CASE("threads that call backward on one model add up the gradients that each would get alone") {
+  set_num_threads(GENERATE(1, 2));
+  const auto backward_on_own_batches = [](const LayeredModel& model, int thread) {
+    for (int pass = 0; pass < 4; ++pass) model.loss(random_batch(4 * thread + pass, 4, 8)).backward();
+  };
+  const LayeredModel shared = seeded_model(0);
+  std::vector<std::future<void>> threads(user_threads);
+  for (int i = 0; i < user_threads; ++i) {
+    threads[i] = std::async(std::launch::async, backward_on_own_batches, std::cref(shared), i);
+  }
+  for (auto& thread : threads) thread.get();
+
+  const LayeredModel alone = seeded_model(0);
+  for (int i = 0; i < user_threads; ++i) backward_on_own_batches(alone, i);
+  const std::vector<Tensor> actual = shared.parameters();
+  const std::vector<Tensor> expected = alone.parameters();
+  for (std::size_t i = 0; i < actual.size(); ++i)
+    CHECK(distance(actual[i].grad(), expected[i].grad()) < 1e-5);
 }
 
 TEST_CASE("several threads run one model without gradients") {
