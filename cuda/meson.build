@@ -8,7 +8,7 @@ endforeach
 cuda_includes = include_directories('include')
 
 weft_cuda = dependency('', required: false)
-nvcc = find_program('nvcc', required: get_option('cuda'))
+nvcc = find_program('nvcc', version: '>=12.4', required: get_option('cuda'))
 cuda_toolkit = dependency('cuda', version: '>=12', modules: ['cudart', 'cublas', 'cublasLt'], include_type: 'system',
   required: get_option('cuda'))
 if not nvcc.found() or not cuda_toolkit.found()

@@ -1,6 +1,12 @@
 // How kernels are launched, and how their threads share work. Every grid and block has one dimension.
 #pragma once
 
+// Older compilers refuse some of the kernels. Worse, 12.0 drops a designated field that follows a skipped
+// one.
+#if defined(__NVCC__) && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ < 1204
+#error "weft-cuda needs nvcc 12.4 or later: put a newer CUDA Toolkit first in PATH, or pass -Dcuda=disabled"
+#endif
+
 #include "cuda/src/backend.hpp"
 
 #include <cuda_runtime.h>

@@ -7,7 +7,15 @@ import tempfile
 import unittest
 from pathlib import Path
 
-RUN = Path(__file__).resolve().parents[3] / "run"
+ROOT = Path(__file__).resolve().parents[3]
+
+
+def nvcc_of(version: str) -> str:
+    return (
+        f'[ "$1" != --version ] || echo "Cuda compilation tools, release {version}, V{version}.1"\n'
+        '[ "$1" != --list-gpu-arch ] || printf "compute_%s\\n" 75 80 100 90'
+    )
+
 
 WORKING = {
     "apt-get": "exit 1",
@@ -15,17 +23,19 @@ WORKING = {
     "meson": '[ "$1" = --version ] && exec echo 1.0.1\n'
     'echo "$*" >> "$ROOT/setups"; mkdir -p "$ROOT/build"; touch "$ROOT/build/build.ninja"',
     "ninja": 'mkdir -p "$ROOT/build/examples" && ln -sf /bin/true "$ROOT/build/examples/hello"',
-    "nvcc": '[ "$1" != --list-gpu-arch ] || printf "compute_%s\\n" 75 80 100 90',
+    "nvcc": nvcc_of("13.0"),
     "nvidia-smi": "echo 7.5",
 }
 
 
-def run_example(programs: dict[str, str]) -> tuple[int, str, str]:
+def run(programs: dict[str, str], command: str = "hello") -> tuple[int, str, str]:
     """The status, the messages, and the arguments of each `meson setup` that worked."""
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
-        for name in ("bin", "examples"):
-            (root / name).mkdir()
+        for name in ("bin", "examples", "tests/cuda"):
+            (root / name).mkdir(parents=True)
+        for name in ("run", "tests/cuda/gpu-check"):
+            shutil.copy(ROOT / name, root / name)
         (root / "examples/hello.cpp").write_text("int main() {}\n")
         (root / "setups").touch()
         for name, script in (WORKING | programs).items():
@@ -33,26 +43,42 @@ def run_example(programs: dict[str, str]) -> tuple[int, str, str]:
             (root / "bin" / name).chmod(0o755)
         environment = os.environ | {"PATH": f"{root}/bin:{os.environ['PATH']}", "ROOT": folder}
         result = subprocess.run(
-            [shutil.copy(RUN, root), "hello"], env=environment, capture_output=True, text=True
+            [root / "run", *command.split()], env=environment, capture_output=True, text=True
         )
         return result.returncode, result.stderr, (root / "setups").read_text()
 
 
 class Configuring(unittest.TestCase):
     def assert_cuda_is_off(self, programs: dict[str, str], reason: str) -> None:
-        status, messages, setup = run_example(programs)
+        status, messages, setup = run(programs)
         self.assertEqual(status, 0, messages)
         self.assertRegex(messages, f"^run: CUDA is off, as .*{reason}.*\n$")
         self.assertNotIn("cuda=enabled", setup)
 
     def test_it_builds_for_the_gpus_present(self) -> None:
         for gpus, architectures in (("7.5", "75"), ("9.0 7.5 9.0", "75,90"), ("12.0", "100")):
-            status, messages, setup = run_example({"nvidia-smi": f"printf '%s\\n' {gpus}"})
+            status, messages, setup = run({"nvidia-smi": f"printf '%s\\n' {gpus}"})
             self.assertEqual((status, messages), (0, ""))
             self.assertIn(f"-Dcuda=enabled -Dgpu_architectures={architectures} ", setup)
 
+    def test_gpu_check_builds_for_the_gpu_present(self) -> None:
+        status, messages, setup = run({}, "gpu-check build")
+        self.assertEqual((status, messages), (0, ""))
+        self.assertIn("-Dcuda=enabled -Dgpu_architectures=75 -Dmpi=disabled ", setup)
+
+    def test_gpu_check_says_why_it_cannot_build(self) -> None:
+        status, messages, setup = run({"nvcc": nvcc_of("12.2")}, "gpu-check build")
+        self.assertEqual((status, setup), (1, ""))
+        self.assertIn("needs nvcc 12.4", messages)
+
+    def test_nvcc_is_judged_by_its_own_version(self) -> None:
+        for version in ("11.8", "12.0", "12.3"):
+            self.assert_cuda_is_off({"nvcc": nvcc_of(version)}, f"12.4 or later, .* is {version}")
+        for version in ("12.4", "12.10", "13.0"):
+            self.assertIn("cuda=enabled", run({"nvcc": nvcc_of(version)})[2])
+
     def test_without_a_gpu_nothing_is_said(self) -> None:
-        status, messages, setup = run_example({"nvidia-smi": "echo 'No devices were found'; exit 6"})
+        status, messages, setup = run({"nvidia-smi": "echo 'No devices were found'; exit 6"})
         self.assertEqual((status, messages), (0, ""))
         self.assertNotIn("cuda=enabled", setup)
 
@@ -68,7 +94,7 @@ class Configuring(unittest.TestCase):
         self.assert_cuda_is_off({"meson": refusal + WORKING["meson"]}, "Dependency cuda not found")
 
     def test_an_old_meson_gets_one_line(self) -> None:
-        status, messages, _ = run_example({"meson": "echo 0.61.2"})
+        status, messages, _ = run({"meson": "echo 0.61.2"})
         self.assertEqual(status, 1)
         self.assertRegex(messages, "^run: needs Meson 1.0 or later, but found 0.61.2; .*pip install.*\n$")
 
