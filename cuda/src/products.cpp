@@ -1,4 +1,3 @@
-#include <weft/cuda.hpp>
 #include <weft/precision.hpp>
 
 #include "cuda/src/backend.hpp"
@@ -39,7 +38,8 @@ constexpr cudaDataType type_of = std::same_as<T, float> ? CUDA_R_32F : CUDA_R_64
 
 cublasComputeType_t compute_type(DType dtype) {
   if (dtype == DType::float64) return CUBLAS_COMPUTE_64F;
-  return allow_tf32() ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+  const bool is_exact = get_float32_matmul_precision() == Precision::highest;
+  return is_exact ? CUBLAS_COMPUTE_32F : CUBLAS_COMPUTE_32F_FAST_TF32;
 }
 
 // Computes out^T = b^T a^T.
@@ -153,6 +153,8 @@ bool CudaBackend::matmul_and_add(const Product& product, const void* addend) {
   constexpr std::int64_t largest_size = 65535 * 32 - 1;  // before CUDA 12.1, cuBLASLt is unreliable beyond
   const auto [least, most] = std::minmax({product.rows, product.columns, product.depth});
   if (product.batch != 1 || least == 0 || most > largest_size) return false;
+  // A preference can state the alignment of each matrix, but not that of the bias.
+  if (reinterpret_cast<std::uintptr_t>(product.bias) % 16 != 0) return false;
   const std::lock_guard lock(blas_mutex_);
   // cuBLAS's manual allows this cast.
   auto* light = reinterpret_cast<cublasLtHandle_t>(blas_);
@@ -188,9 +190,3 @@ void CudaBackend::matmul(const Product& product) {
 }
 
 }  // namespace weft::detail::cuda
-
-bool weft::allow_tf32() { return get_float32_matmul_precision() != Precision::highest; }
-
-void weft::set_allow_tf32(bool allowed) {
-  if (allowed != allow_tf32()) set_float32_matmul_precision(allowed ? Precision::high : Precision::highest);
-}

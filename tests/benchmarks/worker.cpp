@@ -55,7 +55,7 @@ void serve(const std::vector<std::int64_t>& lengths, weft::Device device) {
     if (request == "tf32") {
       bool allowed = false;
       std::cin >> allowed;
-      weft::set_allow_tf32(allowed);
+      weft::set_float32_matmul_precision(allowed ? weft::Precision::high : weft::Precision::highest);
       std::cout << "set";
       continue;
     }

@@ -110,6 +110,18 @@ TEST_CASE("products of transposed, strided, broadcast and empty matrices", "[sho
   });
 }
 
+TEST_CASE("a linear layer whose bias starts anywhere in a longer vector", "[short][products]") {
+  const std::int64_t start = GENERATE(0, 1, 2, 3, 4);
+  check_against_cpu([&](const Site& site) {
+    const Tensor x = site.random({4, 8});
+    const Tensor weight = site.random({8, 8});
+    const Tensor biases = site.random({12});
+    const Tensor bias = narrow(biases, 0, start, 8);
+    return with_gradients({linear(x, weight, bias), fused_linear(x, weight, bias, {.residual = x})},
+                          {x, weight, biases});
+  });
+}
+
 TEST_CASE("a linear layer with each activation, dropout and a residual", "[short][columns]") {
   const std::int64_t depth = GENERATE(5, 7);
   check_against_cpu([&](const Site& site) {

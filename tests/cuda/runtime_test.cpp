@@ -211,17 +211,11 @@ TEST_CASE("TF32 is used only on request, and only for float32") {
     matmul(x, x);
     matmul(to(x, DType::float64), to(x, DType::float64));
   };
-  CHECK(!allow_tf32());
-  CHECK(counts_of(multiply).tf32_products == 0);
-  set_allow_tf32(true);
-  CHECK(counts_of(multiply).tf32_products == 1);
-  CHECK(get_float32_matmul_precision() == Precision::high);
-  set_allow_tf32(false);
   CHECK(counts_of(multiply).tf32_products == 0);
 
   for (const Precision precision : {Precision::high, Precision::medium}) {
     set_float32_matmul_precision(precision);
-    CHECK(allow_tf32());
+    CHECK(counts_of(multiply).tf32_products == 1);
     CHECK(counts_of([&] { linear(x, x, sum(x, 0)); }).tf32_products == 1);
   }
   set_float32_matmul_precision(Precision::highest);

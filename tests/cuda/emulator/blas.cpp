@@ -200,6 +200,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
       fail("a matrix is less aligned than its algorithm was promised");
     }
   }
+  if (reinterpret_cast<std::uintptr_t>(description->bias) % 16 != 0)
+    fail("a bias is not aligned to 16 bytes");
   if (workspace_bytes < algorithm->workspace_bytes || !is_device_range(workspace, workspace_bytes) ||
       reinterpret_cast<std::uintptr_t>(workspace) % 256 != 0) {
     return CUBLAS_STATUS_INVALID_VALUE;
