@@ -223,27 +223,24 @@ TEST_CASE("dropout inside a step is fixed by the seed and the thread count") {
   CHECK(get_rng_state() == after);
 }
 
-TEST_CASE("a parallel scan runs on several threads, and goes with checkpoints inside it and around it") {
+TEST_CASE("a parallel scan goes with checkpoints inside it and around it") {
   const Threads threads(3);
   const PackedSequence x = random_batch(lengths, {4}, true);
   const Tensor weight = doubles({4, 4}, true);
-  std::atomic<std::int64_t> most_rows = 0;
   auto cell = [&](const Tensors& in) { return dropout(tanh(in[0] + linear(in[1], weight)), 0.2); };
   auto run = [&](const Tensor& tokens, bool inside) {
     auto step = [&](const Tensor& rows, const Tensors& state) {
       const Tensor h = inside ? checkpoint(cell, {rows, state[0]}, {weight}) : cell({rows, state[0]});
-      if (inside) most_rows = std::max(most_rows.load(), rows.size(0));
       return ScanStep{h, {h}};
     };
     const Tensor zero = zeros({x.size(), 4}, {.dtype = DType::float64});
-    return scan(step, x.with_data(tokens), {zero}, {.parallel = true}).output.data();
+    return scan(step, x.with_data(tokens), {zero}, {.parallel = inside}).output.data();
   };
   manual_seed(5);
   const Tensor plain = run(x.data(), false);
   manual_seed(5);
   const Tensor kept = checkpoint([&](const Tensors& in) { return run(in[0], true); }, {x.data()}, {weight});
   check_same_with_gradients({kept}, {plain}, {x.data(), weight});
-  CHECK((most_rows > 0 && most_rows < 9));
   auto seeded = [&](bool inside) {
     manual_seed(5);
     return run(x.data(), inside);

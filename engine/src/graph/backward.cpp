@@ -1,7 +1,6 @@
 // The backward pass. Its state lives in a `Pass`, not in the graph, so passes can nest and run on any thread.
 #include <weft/autograd.hpp>
 
-#include "engine/src/graph/branches.hpp"
 #include "engine/src/graph/joint.hpp"
 #include "engine/src/graph/primitives.hpp"
 
@@ -52,10 +51,6 @@ class Pass {
       : recorded(options.create_graph),
         retains(options.retain_graph.value_or(options.create_graph)),
         mode_(options.create_graph) {}
-
-  // A pass over one branch of a fork, on behalf of another.
-  Pass(Pass& whole, Branch branch)
-      : recorded(false), retains(whole.retains), mode_(false), whole_(whole), branch_(branch) {}
 
   const bool recorded;
   const bool retains;
@@ -115,18 +110,10 @@ class Pass {
   void run() {
     while (!frontier_.empty()) {
       Node& node = *frontier_.begin()->first;
-      if (node.branch.fork != 0 && !is_branch() && !recorded) {
-        run_fork(node);
-        continue;
-      }
       auto entry = frontier_.extract(frontier_.begin());
       auto& [gradient, deferred] = entry.mapped();
       if (deferred) deferred->add_to(made_exclusive(gradient));
-      if (is_outside(node)) {
-        for_the_whole_.emplace_back(&node, std::move(gradient));
-      } else {
-        visit(node, gradient);
-      }
+      visit(node, gradient);
     }
   }
 
@@ -151,9 +138,7 @@ class Pass {
 
   Tensor& gradient_of(const Ref<Node>& target) { return targets_.at(target.get()); }
 
-  bool wants(const Ref<Node>& node) const {
-    return node && (!whole_.relevant_ || whole_.relevant_->contains(node.get()));
-  }
+  bool wants(const Ref<Node>& node) const { return node && (!relevant_ || relevant_->contains(node.get())); }
 
   void deliver(Node& node, Tensor gradient) {
     check(gradient.device() == node.device,
@@ -175,15 +160,6 @@ class Pass {
   }
 
   std::unique_ptr<Deferred>& deferred(Node& node) { return frontier_.at(&node).deferred; }
-
-  bool is_outside(const Node& node) const { return is_branch() && node.branch != branch_; }
-
-  // Lets a branch use the whole pass, which waits for its branches and so is otherwise idle.
-  template <class Use>
-  decltype(auto) with_whole(const Use& use) {
-    const std::lock_guard lock(whole_.branches_mutex_);
-    return use(whole_);
-  }
 
   // Holds a gradient that a derivative is still adding to, and delivers it when the derivative returns.
   const Tensor& deliver_later(Node& node, Tensor gradient) {
@@ -215,47 +191,19 @@ class Pass {
 
   using Frontier = std::map<Node*, Pending, LatestFirst, pool::Allocator<std::pair<Node* const, Pending>>>;
 
-  bool is_branch() const { return &whole_ != this; }
-
   void visit(Node& node, Tensor& gradient) {
-    const auto target = whole_.targets_.find(&node);
-    const bool is_target = target != whole_.targets_.end();
-    if (is_target && whole_.stops_at_targets_) return void(target->second = std::move(gradient));
+    const auto target = targets_.find(&node);
+    const bool is_target = target != targets_.end();
+    if (is_target && stops_at_targets_) {
+      target->second = std::move(gradient);
+      return;
+    }
     if (node.hooks) run_hooks(node, gradient);
     if (is_target) target->second = gradient;
-    if (!whole_.relevant_ && node.keeper != nullptr) {
+    if (!relevant_ && node.keeper != nullptr) {
       kept_.emplace_back(Tensor(Ref<TensorImpl>::share(*node.keeper)), gradient);
     }
     if (has_work(node)) differentiate(node, gradient);
-  }
-
-  // All that uses a fork is later than it, so by its first node's turn every branch has its gradients.
-  void run_fork(const Node& first) {
-    struct Share {
-      Frontier frontier;
-      pool::Vector<std::pair<Node*, Tensor>> for_the_whole;
-      pool::Vector<std::pair<Tensor, Tensor>> kept;
-    };
-    std::vector<Share> shares;
-    for (auto entry = frontier_.begin(); entry != frontier_.end();) {
-      const auto current = entry++;
-      const Branch branch = current->first->branch;
-      if (branch.fork != first.branch.fork) continue;
-      if (branch.index >= shares.size()) shares.resize(branch.index + 1);
-      shares[branch.index].frontier.insert(frontier_.extract(current));
-    }
-
-    run_as_caller(first.device.backend(), std::ssize(shares), [&](std::int64_t index) {
-      Pass pass(*this, {.fork = first.branch.fork, .index = static_cast<std::uint32_t>(index)});
-      pass.frontier_ = std::move(shares[index].frontier);
-      pass.run();
-      shares[index].for_the_whole = std::move(pass.for_the_whole_);
-      shares[index].kept = std::move(pass.kept_);
-    });
-    for (Share& share : shares) {
-      for (auto& [node, gradient] : share.for_the_whole) deliver(*node, std::move(gradient));
-      std::ranges::move(share.kept, std::back_inserter(kept_));
-    }
   }
 
   bool has_work(const Node& node) const {
@@ -280,6 +228,7 @@ class Pass {
 
   void differentiate(Node& node, const Tensor& gradient) {
     const Op op(node.name, Op::Phase::backward);
+    const InStep in_step(node.step);
     Backward back(*this, node, gradient);
     node.differentiate(back);
     for (; !postponed_.empty(); postponed_.pop_front()) {
@@ -294,10 +243,6 @@ class Pass {
   }
 
   GradMode mode_;
-  Pass& whole_ = *this;
-  Branch branch_{};
-  std::mutex branches_mutex_;
-  pool::Vector<std::pair<Node*, Tensor>> for_the_whole_;  // what a branch gives to nodes outside it
   Frontier frontier_;
   pool::Vector<std::pair<Tensor, Tensor>> kept_;
   std::list<std::pair<Node*, Tensor>> postponed_;
@@ -334,13 +279,6 @@ const Tensor& Backward::accumulator(std::size_t input) {
   if (!is_like_grad(node)) return pass_.deliver_later(node, std::move(zeros));
   pass_.deliver(node, std::move(zeros));
   return *pass_.pending(node);
-}
-
-const Tensor& Backward::shared_accumulator(std::size_t input) {
-  const Node& node = *node_.inputs[input];
-  if (!pass_.is_outside(node) || !is_like_grad(node)) return accumulator(input);
-  return pass_.with_whole(
-      [&](Pass& whole) -> const Tensor& { return Backward(whole, node_, grad_).accumulator(input); });
 }
 
 std::unique_ptr<Deferred>& Backward::deferred(std::size_t input) {

@@ -97,7 +97,6 @@ Tensors checkpoint(Recomputed function, const Tensors& inputs, const Tensors& pa
   node->inputs.assign(sources.begin(), sources.end());
   for (const Ref<Node>& source : sources) clock = std::max(clock, source->time);
   node->time = ++clock;
-  node->branch = current_branch;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (outputs[i].requires_grad()) outputs[i] = node->result(i, outputs[i]);
   }

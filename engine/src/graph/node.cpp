@@ -1,6 +1,7 @@
 #include "engine/src/graph/node.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 
 namespace weft::detail {
@@ -15,6 +16,13 @@ struct Doomed {
 
 }  // namespace
 
+constinit thread_local std::uint64_t current_step = 0;
+
+std::uint64_t InStep::new_number() {
+  static std::atomic<std::uint64_t> last = 0;
+  return ++last;
+}
+
 [[gnu::flatten]] TensorImpl::~TensorImpl() {
   if (node && node->keeper == this) node->keeper = nullptr;
 }
@@ -24,38 +32,11 @@ void Node::destroy() noexcept {
   next_to_destroy_ = std::exchange(doomed.first, this);
   if (doomed.draining) return;
   doomed.draining = true;
-  Node* of_branches = nullptr;
   while (Node* node = doomed.first) {
     doomed.first = node->next_to_destroy_;
-    if (node->branch.fork == 0 || node->branch == current_branch) {
-      delete node;
-    } else {
-      node->next_to_destroy_ = std::exchange(of_branches, node);
-    }
+    delete node;
   }
-  if (of_branches != nullptr) destroy_branches(of_branches);
   doomed.draining = false;
-}
-
-// Each branch goes back to the thread that made it, whose cache holds it and whose pool wants its memory.
-void Node::destroy_branches(Node* list) noexcept {
-  Backend& backend = list->device.backend();
-  std::array<Node*, 64> by_thread{};
-  std::size_t threads = 0;
-  while (list != nullptr) {
-    Node* node = std::exchange(list, list->next_to_destroy_);
-    const std::size_t thread = node->branch.index % by_thread.size();
-    node->next_to_destroy_ = std::exchange(by_thread[thread], node);
-    threads = std::max(threads, thread + 1);
-  }
-  backend.run_side_by_side(static_cast<std::int64_t>(threads), [&](std::int64_t thread) {
-    const Doomed own = std::exchange(doomed, {.first = by_thread[thread], .draining = true});
-    while (Node* node = doomed.first) {
-      doomed.first = node->next_to_destroy_;
-      delete node;
-    }
-    doomed = own;
-  });
 }
 
 void Saved::keep(const Tensor& x) {
@@ -86,7 +67,6 @@ void refuse_freed_graph() {
     clock = std::max(clock, node->inputs[i]->time);  // the input may come from another thread
   }
   node->time = ++clock;
-  node->branch = current_branch;
   result.impl().node = std::move(node);
 }
 

@@ -11,7 +11,6 @@
 
 #include <weft/tensor.hpp>
 
-#include "engine/src/graph/branches.hpp"
 #include "engine/src/memory/pool.hpp"
 #include "engine/src/memory/storage.hpp"
 #include "engine/src/tensor/op.hpp"
@@ -89,9 +88,6 @@ class Backward {
   const Tensor* partial(std::size_t input);
   const Tensor& accumulator(std::size_t input);
 
-  // One accumulator for all the branches of a fork, for a kernel that adds where no other branch does.
-  const Tensor& shared_accumulator(std::size_t input);
-
   // What is still to be added to an input's `partial` gradient. The pass does that before the input's turn.
   std::unique_ptr<Deferred>& deferred(std::size_t input);
 
@@ -112,6 +108,25 @@ class Backward {
   Pass& pass_;
   Node& node_;
   const Tensor& grad_;
+};
+
+// Nonzero while this thread runs a step of `scan`, or the derivative of an op in one. Each node keeps the
+// number that it was made under, which tells a step's own nodes from those that it captures.
+[[gnu::tls_model("initial-exec")]] extern constinit thread_local std::uint64_t current_step;
+
+// Sets that number, until the end of the scope.
+class InStep {
+ public:
+  explicit InStep(std::uint64_t step) : previous_(std::exchange(current_step, step)) {}
+  ~InStep() { current_step = previous_; }
+  InStep(const InStep&) = delete;
+  InStep& operator=(const InStep&) = delete;
+
+  // One that no node has yet.
+  static std::uint64_t new_number();
+
+ private:
+  std::uint64_t previous_;
 };
 
 struct Hooks {
@@ -135,14 +150,13 @@ class Node : public Counted {
   DType dtype;
   Device device;
   std::uint64_t time = 0;  // later than that of every input
-  Branch branch{};
+  std::uint64_t step = current_step;
   pool::Vector<Ref<Node>> inputs;  // null where an input needs no gradient
   TensorImpl* keeper = nullptr;    // the tensor, if any, whose `grad()` this gradient goes to
   std::unique_ptr<Hooks> hooks;
 
  private:
   void destroy() noexcept final;
-  static void destroy_branches(Node* list) noexcept;
 
   Node* next_to_destroy_ = nullptr;
 };

@@ -142,14 +142,7 @@ ScanResult eager_scan(const ScanFunction& step, const ScanInputs& inputs, const 
   loops.reserve(runs.size());
   for (const Run& run : runs) loops.emplace_back(batch, run);
 
-  if (inputs.seeds) {
-    fork_graph(backend_of(batch.input), std::ssize(loops), [&](std::int64_t index) {
-      const RandomScope own(inputs.seed_of_run(index));
-      loops[index].run();
-    });
-  } else {
-    for (Loop& loop : loops) loop.run();
-  }
+  for (Loop& loop : loops) loop.run();
   return gathered(batch, loops);
 }
 

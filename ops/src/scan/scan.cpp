@@ -1,6 +1,7 @@
 #include <weft/cpu.hpp>
 
 #include "engine/src/tensor/op.hpp"
+#include "ops/src/scan/plain_scans.hpp"
 #include "ops/src/scan/scans.hpp"
 #include "ops/src/sequence/layout.hpp"
 #include "ops/src/tensor/shapes.hpp"
@@ -17,7 +18,12 @@ constexpr std::int64_t fewest_traced_steps = 3;
 // The fixed cost of a step is that of this many elements of state.
 constexpr std::int64_t elements_worth_a_step = 128;
 
+constinit thread_local bool ignores_parallel = false;
+
 }  // namespace
+
+PlainScans::PlainScans() : previous_(std::exchange(ignores_parallel, true)) {}
+PlainScans::~PlainScans() { ignores_parallel = previous_; }
 
 ScanResult scan(const ScanFunction& step, const PackedSequence& input,
                 const std::vector<Tensor>& initial_state, const ScanOptions& options) {
@@ -37,15 +43,15 @@ ScanResult scan(const ScanFunction& step, const PackedSequence& input,
   const Device device = input.data().device();
   const LayoutTable order = options.reverse ? LayoutTable::reverse_loop : LayoutTable::loop;
   loops::ScanInputs inputs{input, initial_state, table_on(device, layout, order)};
-  if (options.parallel) inputs.seeds = next_random_stream();
-  const bool has_threads = options.parallel && device == cpu_device();
+  const bool has_threads = options.parallel && !ignores_parallel && device == cpu_device();
   const loops::Runs runs =
       loops::runs_for(layout, has_threads ? num_threads() : 1, 1 + elements_worth_a_step / state_size);
 
   if (has_threads && layout.max_length() >= fewest_traced_steps) {
+    inputs.seeds = next_random_stream();
     if (std::optional<ScanResult> result = loops::traced_scan(step, inputs, runs)) return std::move(*result);
   }
-  return loops::eager_scan(step, inputs, runs);
+  return loops::eager_scan(step, inputs, loops::runs_for(layout, 1, 1));
 }
 
 }  // namespace weft

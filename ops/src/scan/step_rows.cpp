@@ -23,7 +23,7 @@ Tensor read_rows(const Tensor& batch, const RowList& rows) {
   take_slices(piece, batch, 0, numbers_of(rows));
   return record(std::move(piece), {batch}, [rows](Backward& back) {
     auto add = [&](const Tensor& total, const Tensor& part) { put_rows(total, rows, part, true); };
-    if (!back.is_recorded()) return add(back.shared_accumulator(0), back.grad());
+    if (!back.is_recorded()) return add(back.accumulator(0), back.grad());
     give_part(back, add, [rows](const Tensor& whole) { return read_rows(whole, rows); });
   });
 }

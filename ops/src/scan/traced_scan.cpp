@@ -15,7 +15,6 @@ namespace {
 template <class Work>
 bool is_traced(Trace& trace, const Work& work) {
   if (this_thread.tracer != nullptr || this_thread.detect_anomaly) return false;
-  const Branch branch = std::exchange(current_branch, traced_branch);
   const Tracer tracer(trace);
   bool has_ended = true;
   try {
@@ -23,12 +22,11 @@ bool is_traced(Trace& trace, const Work& work) {
   } catch (...) {
     has_ended = false;
   }
-  current_branch = branch;
   return has_ended && !tracer.has_failed();
 }
 
-Nodes sources_in_step(const Nodes& outputs) {
-  return sources_of(outputs, [](const Node& node) { return node.branch == traced_branch; });
+Nodes sources_in_step(const TracedStep& step, const Nodes& outputs) {
+  return sources_of(outputs, [&](const Node& node) { return node.step == step.number; });
 }
 
 bool contains(const Nodes& nodes, const Ref<Node>& node) {
@@ -54,6 +52,7 @@ bool is_alike(const Tensor& a, const Tensor& b) {
 
 // Fills in the step's graph and the buffers of the ports, and gives the output's shape and dtype.
 void trace_step(const ScanFunction& function, TracedStep& step, Ports& ports, bool tokens_need_grad) {
+  const InStep in_step(step.number);
   Trace& trace = step.trace;
   auto dummy = [&](Port& port, bool needs_grad) {
     Tensor rows = dummy_like(port.rows).requires_grad_(needs_grad && is_grad_enabled());
@@ -89,9 +88,9 @@ void drop_constant_states(TracedStep& step, const Tensors& initial) {
     if (step.inputs[1 + i] && !initial[i].requires_grad()) constant.push_back(step.inputs[1 + i]);
   }
   auto varies = [&](const Ref<Node>& output) {
-    return constant.empty() || std::ranges::any_of(sources_in_step({output}), [&](const Ref<Node>& source) {
-             return !contains(constant, source);
-           });
+    return constant.empty() ||
+           std::ranges::any_of(sources_in_step(step, {output}),
+                               [&](const Ref<Node>& source) { return !contains(constant, source); });
   };
   for (std::size_t known = 0; known != constant.size();) {
     known = constant.size();
@@ -124,7 +123,7 @@ std::vector<bool> outputs_with_gradients(const TracedStep& step, const Tensors& 
     Nodes outputs;
     for (std::size_t i = 0; i < known.size(); ++i)
       outputs.push_back(known[i] ? step.outputs[i] : Ref<Node>());
-    const Nodes reached = sources_in_step(outputs);
+    const Nodes reached = sources_in_step(step, outputs);
     for (std::size_t i = 1; i < known.size(); ++i)
       has_gradient[i] = known[i] || contains(reached, step.inputs[i]);
   }
@@ -187,7 +186,7 @@ std::optional<Tensors> replayed_gradients(const TracedStep& step, const Tensors&
   }
 
   const Frame frame(trace, step.runs, &*step.frame);
-  run_as_caller(cpu_device().backend(), std::ssize(step.runs), [&](std::int64_t run) {
+  cpu_device().backend().run_side_by_side(std::ssize(step.runs), [&](std::int64_t run) {
     replay_loop(trace, frame, ports, step.runs, run, step.numbers, Time::backward);
   });
   replay_sums(trace, frame, layout.tokens());
@@ -213,7 +212,7 @@ std::optional<ScanResult> traced_scan(const ScanFunction& function, const ScanIn
   sources.insert(sources.end(), inputs.state.begin(), inputs.state.end());
   const Nodes dummies = step->inputs;
   drop_constant_states(*step, inputs.state);
-  for (const Ref<Node>& source : sources_in_step(step->outputs)) {
+  for (const Ref<Node>& source : sources_in_step(*step, step->outputs)) {
     if (contains(dummies, source)) continue;
     step->inputs.push_back(source);
     sources.push_back(handle_with_node(tokens, *source));
@@ -227,7 +226,7 @@ std::optional<ScanResult> traced_scan(const ScanFunction& function, const ScanIn
   for (Port& state : ports.states)
     results.push_back(state.rows = unrecorded_copy(state.rows, state.rows.dtype()));
   const Frame& frame = step->frame.emplace(step->trace, runs);
-  run_as_caller(cpu_device().backend(), std::ssize(runs), [&](std::int64_t run) {
+  cpu_device().backend().run_side_by_side(std::ssize(runs), [&](std::int64_t run) {
     const RandomScope own(inputs.seed_of_run(run));
     replay_loop(step->trace, frame, ports, runs, run, inputs.numbers, Time::forward);
   });

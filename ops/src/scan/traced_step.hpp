@@ -11,6 +11,7 @@ namespace weft::detail::loops {
 // All that a traced scan leaves for its derivative. The step itself may refer to variables that are gone by
 // then, so it is never called again: its graph on the dummy rows stands for it.
 struct TracedStep {
+  std::uint64_t number = InStep::new_number();
   Trace trace;
   std::optional<Frame> frame;  // holds, for every token, what that graph saved
   Nodes inputs;                // the dummy tokens, the dummy states, and what the step captured
