@@ -1,2 +1,2 @@
 suites += {'engine': [
-  'autograd', 'custom_op', 'edges', 'tensor']}
+  'autograd', 'checks', 'custom_op', 'edges', 'tensor']}

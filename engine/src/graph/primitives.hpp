@@ -32,17 +32,6 @@ Tensor added(Tensor a, Tensor b);
 
 bool broadcasts_to(const Shape& from, const Shape& to);
 
-// `check` on every one of these booleans. Unlike a look at their values, it does not end a trace.
-template <class... Values>
-void check_all(const Tensor& conditions, const char* message, const Values&... values) {
-  if (conditions.numel() == 0) return;
-  if (this_thread.tracer != nullptr) {
-    return this_thread.tracer->check_later(view_of(compact(conditions)),
-                                           fmt::vformat(message, fmt::make_format_args(values...)));
-  }
-  check(unrecorded_reduce(Fold::min, conditions, DimSet().set()).item<bool>(), message, values...);
-}
-
 // The derivative of an op whose only effects are broadcasting and conversion, which `give` undoes.
 inline constexpr auto pass_through = [](Backward& back) { back.give(0, back.grad()); };
 

@@ -25,7 +25,11 @@ struct Timings {
   }
 };
 
-void Op::start_timing() {
+}  // namespace detail
+
+using namespace detail;
+
+void checks::Op::start_timing() {
   const bool is_overload = outer_ != nullptr && std::string_view(outer_->name_) == name_;
   if (is_overload) return;
   for (const Op* op = outer_; op != nullptr; op = op->outer_) {
@@ -39,12 +43,10 @@ void Op::start_timing() {
   timed_ = true;
 }
 
-void Op::stop_timing() const noexcept {
+void checks::Op::stop_timing() const noexcept {
   this_thread.timings->charge();
   this_thread.timings->stack.pop_back();
 }
-
-}  // namespace detail
 
 Profiler::Profiler() : Profiler(std::cerr) {}
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <weft/autograd.hpp>
+#include <weft/checks.hpp>
 #include <weft/device.hpp>
 #include <weft/dtype.hpp>
 #include <weft/error.hpp>

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+
+namespace weft::checks {
+class ErrorNote;
+class Op;
+}  // namespace weft::checks
+
+namespace weft::detail {
+
+class Backend;
+struct Timings;
+
+struct ThreadState {
+  bool grad_enabled = true;
+  bool detect_anomaly = false;
+  bool plain_twins = false;
+  const checks::Op* op = nullptr;                 // the innermost
+  const checks::ErrorNote* error_note = nullptr;  // the outermost
+  Timings* timings = nullptr;
+  Backend* tracer = nullptr;  // takes the CPU backend's calls, while `scan` traces a step
+  std::uint64_t clock = 0;    // orders this thread's graph nodes
+};
+
+// The default TLS model would cost a function call for each access.
+[[gnu::tls_model("initial-exec")]] extern constinit thread_local ThreadState this_thread;
+
+}  // namespace weft::detail
