@@ -2,10 +2,13 @@
 // contiguous float32 or float64 arrays. The other headers of this folder describe the problems.
 //
 // A backend may decline any one problem: it writes nothing and gives false, and the twin runs. A backward
-// kernel is called only where its forward one accepted. Gradients are written, not added; a null one is not
-// wanted.
+// kernel is called only where its forward one accepted, so it cannot decline, and by default it refuses.
+// Gradients are written, not added; a null one is not wanted.
 #pragma once
 
+#include <weft/checks.hpp>
+
+#include "engine/src/memory/storage.hpp"
 #include "ops/kernels/rows.hpp"
 
 namespace weft::detail {
@@ -44,44 +47,63 @@ class FusedKernels {
   // These need a batch of 1. A b that many products share can be laid out once, in `laid_out_size` elements;
   // a size of 0 declines.
   virtual std::int64_t laid_out_size(const Product& product) { return 0; }
-  virtual void lay_out(const Product& product, void* layout) {}
-  virtual void product_with_layout(const Product& product, const void* layout) {}
+  virtual void lay_out(const Product& product, void* layout) { refuse_missing("lay_out"); }
+  virtual void product_with_layout(const Product& product, const void* layout) {
+    refuse_missing("product_with_layout");
+  }
   virtual bool product_with(const Product& product, const Epilogue& epilogue) { return false; }
   virtual bool product_with_tail(const Product& product, const LinearTail& tail) { return false; }
-  virtual void tail_backward(const LinearTail& tail, const LinearTailGradients& gradients) {}
+  virtual void tail_backward(const LinearTail& tail, const LinearTailGradients& gradients) {
+    refuse_missing("tail_backward");
+  }
 
   virtual bool softmax(Rows rows, bool log, void* output, const void* input) { return false; }
   virtual void softmax_backward(Rows rows, bool log, void* grad_input, const void* grad_output,
-                                const void* output) {}
+                                const void* output) {
+    refuse_missing("softmax_backward");
+  }
 
   virtual bool norm(const Norm& norm, void* output) { return false; }
-  virtual void norm_backward(const Norm& norm, const NormGradients& gradients) {}
+  virtual void norm_backward(const Norm& norm, const NormGradients& gradients) {
+    refuse_missing("norm_backward");
+  }
 
   // The loss and its gradient are [count] without reduction, and one number otherwise.
   virtual bool cross_entropy(const CrossEntropy& problem, void* loss) { return false; }
   virtual void cross_entropy_backward(const CrossEntropy& problem, void* grad_logits, const void* grad_loss) {
+    refuse_missing("cross_entropy_backward");
   }
 
   virtual bool convolution(const Convolution& problem) { return false; }
 
   virtual bool recurrence(const Recurrence& layer, const RecurrenceResults& results) { return false; }
-  virtual void recurrence_backward(const Recurrence& layer, const RecurrenceGradients& gradients) {}
+  virtual void recurrence_backward(const Recurrence& layer, const RecurrenceGradients& gradients) {
+    refuse_missing("recurrence_backward");
+  }
 
   virtual bool linear_scan(const LinearScan& problem) { return false; }
-  virtual void linear_scan_backward(const LinearScan& problem, const LinearScanGradients& gradients) {}
+  virtual void linear_scan_backward(const LinearScan& problem, const LinearScanGradients& gradients) {
+    refuse_missing("linear_scan_backward");
+  }
 
   virtual bool attention(const Attention& problem) { return false; }
-  virtual void attention_backward(const Attention& problem, const AttentionGradients& gradients) {}
+  virtual void attention_backward(const Attention& problem, const AttentionGradients& gradients) {
+    refuse_missing("attention_backward");
+  }
   virtual bool rotary(const Rotary& problem, void* output) { return false; }
 
   virtual bool pool_sequences(const SequencePooling& problem) { return false; }
   virtual void pool_sequences_backward(const SequencePooling& problem, void* grad_input,
-                                       const void* grad_output) {}
+                                       const void* grad_output) {
+    refuse_missing("pool_sequences_backward");
+  }
 
   virtual bool ctc(const Ctc& problem) { return false; }
 
   virtual bool crf(const Crf& problem, void* log_likelihoods) { return false; }
-  virtual void crf_backward(const Crf& problem, const CrfGradients& gradients) {}
+  virtual void crf_backward(const Crf& problem, const CrfGradients& gradients) {
+    refuse_missing("crf_backward");
+  }
   virtual bool crf_decode(const Crf& problem, std::int64_t* best_tags) { return false; }
 
   virtual bool sgd(DType dtype, const SgdStep& step, std::span<const ParameterSlot> slots) { return false; }
@@ -93,6 +115,13 @@ class FusedKernels {
   virtual bool clip_gradients(DType dtype, double max_norm, std::span<const ParameterSlot> slots,
                               void* norm) {
     return false;
+  }
+
+ private:
+  // A tracer may meet the derivative of an op that ran before its trace began.
+  [[noreturn]] static void refuse_missing(const char* kernel) {
+    end_any_trace();
+    checks::refuse("the backend has no kernel {}", kernel);
   }
 };
 

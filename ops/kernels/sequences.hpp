@@ -11,15 +11,16 @@ struct Sequences {
   const std::int64_t* offsets;  // [B + 1], in the device's memory
 };
 
-// NaN wins in `max`, where ties share the gradient and no sequence is empty.
-enum class Pooling : std::uint8_t { sum, mean, max };
+// NaN wins in `max`, where ties share the gradient and no sequence is empty. Only `max` has a backward
+// kernel.
+enum class Pooling : std::uint8_t { sum, max };
 
 struct SequencePooling {
   Pooling kind;
   DType dtype;
   Sequences sequences;
   std::int64_t width;
-  const void* input;  // [N, width]; backward has it and the output only for `max`
+  const void* input;  // [N, width]
   void* output;       // [B, width]
 };
 

@@ -5,6 +5,8 @@
 #include "engine/src/graph/node.hpp"
 #include "ops/kernels/fused_kernels.hpp"
 
+#include <utility>
+
 namespace weft::detail {
 
 // Makes this thread's fused ops run their twins, until the end of the scope.
@@ -29,5 +31,41 @@ using Twin = std::function<Tensor(const std::vector<Tensor>& inputs)>;
 // A fused op's derivative under create_graph: reruns the twin on the saved inputs, numbered as they were
 // given to `record` (undefined ones stay so), and differentiates that.
 void differentiate_twin(Backward& back, std::vector<Tensor> inputs, const Twin& twin);
+
+// The derivative that `run_fused` records.
+template <class Fused, std::size_t count>
+struct FusedDerivative {
+  Fused op;
+  std::array<Saved, count> saved;
+
+  void operator()(Backward& back) { differentiate(back, std::make_index_sequence<count>()); }
+
+  template <std::size_t... input>
+  void differentiate(Backward& back, std::index_sequence<input...> /*each*/) {
+    if (back.is_recorded()) {
+      return differentiate_twin(back, {*saved[input]...},
+                                [this](const std::vector<Tensor>& in) { return op.twin(in[input]...); });
+    }
+    // Asked for anew, as only one of the two passes may be traced.
+    op.backward(*backend_of(back.grad()).fused(), back, saved[input]...);
+  }
+};
+
+// Runs an op by its kernel, or else by its twin, and records it. `op` holds its settings and whatever the
+// forward kernel leaves for the backward one. Its three methods take the inputs last, of which any but the
+// first may be undefined:
+//
+//   Tensor twin(const Tensor&...) const;
+//   Tensor forward(FusedKernels&, const Tensor&...);            // unrecorded; an undefined result declines
+//   void backward(FusedKernels&, Backward&, const Saved&...);   // not called under create_graph
+template <class Fused, class... Others>
+Tensor run_fused(Fused op, const Tensor& first, const Others&... others) {
+  FusedKernels* kernels = fused_kernels(first);
+  Tensor result = kernels != nullptr ? op.forward(*kernels, first, others...) : Tensor();
+  if (!result.defined()) return op.twin(first, others...);
+  using Derivative = FusedDerivative<Fused, 1 + sizeof...(others)>;
+  return record(std::move(result), {first, others...},
+                Derivative{std::move(op), {Saved(first), Saved(others)...}});
+}
 
 }  // namespace weft::detail

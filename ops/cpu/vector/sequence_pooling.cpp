@@ -1,4 +1,4 @@
-// The sum, mean or maximum of each sequence's tokens.
+// The sum or maximum of each sequence's tokens.
 #include "ops/cpu/each_sequence.hpp"
 #include "ops/cpu/vector/kernels.hpp"
 #include "ops/cpu/vector/sums.hpp"
@@ -31,15 +31,6 @@ void pool_tokens(Pooling kind, T* y, const T* x, std::int64_t length, std::int64
   } else {
     column_sums(y, x, length, width, width);
   }
-  if (kind == Pooling::sum) return;
-  for (const Part<T> part : Parts<T>{width}) part.store(y, part.load(y) / length);
-}
-
-template <class T>
-void spread_evenly(T* dx, const T* dy, std::int64_t divisor, std::int64_t length, std::int64_t width) {
-  if (width == 1) return void(std::fill_n(dx, length, *dy / static_cast<T>(divisor)));
-  for (const Part<T> part : Parts<T>{width}) part.store(dx, part.load(dy) / divisor);
-  for (std::int64_t t = 1; t < length; ++t) std::copy_n(dx, width, dx + t * width);
 }
 
 template <class T>
@@ -81,12 +72,8 @@ void Kernels::pool_sequences_backward(const SequencePooling& problem, void* grad
     for_each_sequence(problem.sequences, width, [&](std::int64_t b, Range tokens) {
       T* dx = static_cast<T*>(grad_input) + tokens.begin * width;
       const T* dy = static_cast<const T*>(grad_output) + b * width;
-      if (problem.kind == Pooling::max) {
-        share_among_ties(dx, dy, static_cast<const T*>(problem.input) + tokens.begin * width,
-                         static_cast<const T*>(problem.output) + b * width, tokens.size(), width);
-      } else if (tokens.size() > 0) {
-        spread_evenly(dx, dy, problem.kind == Pooling::mean ? tokens.size() : 1, tokens.size(), width);
-      }
+      share_among_ties(dx, dy, static_cast<const T*>(problem.input) + tokens.begin * width,
+                       static_cast<const T*>(problem.output) + b * width, tokens.size(), width);
     });
   });
 }

@@ -71,43 +71,50 @@ Tensor plain_cross_entropy(const Tensor& logits, const Tensor& target, const Cro
   return loss_of_targets(log_softmax(masked_fill(logits, ignored, 0), 1), target, options);
 }
 
-Tensor against_classes(const Tensor& logits, const Tensor& target, const CrossEntropyOptions& options) {
-  FusedKernels* kernels = fused_kernels(logits);
-  if (kernels == nullptr || is_tracked({options.weight})) return plain_cross_entropy(logits, target, options);
+// Logits [N, C] and class numbers [N].
+struct FusedCrossEntropy {
+  std::int64_t ignore_index;
+  Reduction reduction;
+  double label_smoothing;
+  Tensor statistics{};
 
-  const Rows rows{logits.dtype(), logits.size(0), logits.size(1)};
-  const Tensor statistics = allocate_like(logits, {rows.count + 1});
-  auto problem = [=](const Tensor& logits, const Tensor& target, const Tensor& weight) {
-    return CrossEntropy{.rows = rows,
-                        .logits = data_of(logits),
-                        .targets = view_of(target).as<std::int64_t>(),
-                        .class_weights = data_of(weight),
-                        .ignore_index = options.ignore_index,
-                        .label_smoothing = options.label_smoothing,
-                        .reduction = static_cast<LossReduction>(options.reduction),
-                        .statistics = data_of(statistics)};
-  };
-  Tensor loss = allocate_like(logits, options.reduction == Reduction::none ? target.shape() : Shape{});
-  if (!kernels->cross_entropy(problem(compact(logits), compact(target), compact(options.weight)),
-                              data_of(loss))) {
-    return plain_cross_entropy(logits, target, options);
+  Tensor twin(const Tensor& logits, const Tensor& target, const Tensor& weight) const {
+    return plain_cross_entropy(logits, target, {weight, ignore_index, reduction, label_smoothing});
   }
 
-  auto derivative = [=, logits = Saved(logits), target = Saved(target),
-                     weight = Saved(options.weight)](Backward& back) {
-    if (back.is_recorded()) {
-      CrossEntropyOptions saved = options;
-      saved.weight = *weight;
-      return differentiate_twin(back, {*logits}, [&](const std::vector<Tensor>& in) {
-        return plain_cross_entropy(in[0], *target, saved);
-      });
-    }
+  // The tensors are contiguous.
+  CrossEntropy problem(const Tensor& logits, const Tensor& target, const Tensor& weight) const {
+    return {.rows = {logits.dtype(), logits.size(0), logits.size(1)},
+            .logits = data_of(logits),
+            .targets = view_of(target).as<std::int64_t>(),
+            .class_weights = data_of(weight),
+            .ignore_index = ignore_index,
+            .label_smoothing = label_smoothing,
+            .reduction = static_cast<LossReduction>(reduction),
+            .statistics = data_of(statistics)};
+  }
+
+  Tensor forward(FusedKernels& kernels, const Tensor& logits, const Tensor& target, const Tensor& weight) {
+    if (is_tracked({weight})) return {};
+    statistics = allocate_like(logits, {logits.size(0) + 1});
+    Tensor loss = allocate_like(logits, reduction == Reduction::none ? target.shape() : Shape{});
+    if (!kernels.cross_entropy(problem(compact(logits), compact(target), compact(weight)), data_of(loss)))
+      return {};
+    return loss;
+  }
+
+  void backward(FusedKernels& kernels, Backward& back, const Saved& logits, const Saved& target,
+                const Saved& weight) const {
     Tensor gradient = allocate_like(*logits);
-    kernels->cross_entropy_backward(problem(compact(*logits), compact(*target), compact(*weight)),
-                                    data_of(gradient), data_of(compact(back.grad())));
+    kernels.cross_entropy_backward(problem(compact(*logits), compact(*target), compact(*weight)),
+                                   data_of(gradient), data_of(compact(back.grad())));
     back.give(0, std::move(gradient));
-  };
-  return record(std::move(loss), {logits}, std::move(derivative));
+  }
+};
+
+Tensor against_classes(const Tensor& logits, const Tensor& target, const CrossEntropyOptions& options) {
+  return run_fused(FusedCrossEntropy{options.ignore_index, options.reduction, options.label_smoothing},
+                   logits, target, options.weight);
 }
 
 Tensor against_probabilities(const Tensor& logits, const Tensor& target, const CrossEntropyOptions& options) {

@@ -105,37 +105,37 @@ Crf problem_of(const SequenceLayout& layout, const Tensor& emissions, const Tens
           .sums = data_of(sums)};
 }
 
-// Undefined tags stand for a path whose score is 0.
-Tensor log_likelihood_of(const PackedSequence& emissions, const Tensor& transitions, const Tensor& tags) {
-  const Tensor& data = emissions.data();
-  FusedKernels* kernels = fused_kernels(data);
-  if (kernels == nullptr) return plain_log_likelihood(emissions, transitions, tags);
+// The log-likelihood of each sequence's tags. Undefined tags stand for a path whose score is 0.
+struct FusedCrf {
+  SequenceLayout layout;
+  Tensor scores{};
+  Tensor sums{};
 
-  const Tensor scores = allocate(data.shape(), DType::float64, data.device());
-  const Tensor sums = allocate_like(data);
-  Tensor result = allocate_like(data, {emissions.size()});
-  if (!kernels->crf(problem_of(emissions.layout(), data, compact(transitions), compact(tags), scores, sums),
-                    data_of(result))) {
-    return plain_log_likelihood(emissions, transitions, tags);
+  Tensor twin(const Tensor& emissions, const Tensor& transitions, const Tensor& tags) const {
+    return plain_log_likelihood({emissions, layout}, transitions, tags);
   }
-  // The tags are copied because the kernel trusts them, and a borrowed buffer might change.
-  auto derivative = [kernels, scores, sums, layout = emissions.layout(), data = Saved(data),
-                     transitions = Saved(transitions),
-                     tags = tags.defined() ? clone(tags) : tags](Backward& back) {
-    if (back.is_recorded()) {
-      return differentiate_twin(back, {*data, *transitions}, [&](const Tensors& in) {
-        return plain_log_likelihood({in[0], layout}, in[1], tags);
-      });
-    }
-    Tensor of_emissions = allocate_like(*data);
+
+  Tensor forward(FusedKernels& kernels, const Tensor& emissions, const Tensor& transitions,
+                 const Tensor& tags) {
+    scores = allocate(emissions.shape(), DType::float64, emissions.device());
+    sums = allocate_like(emissions);
+    Tensor result = allocate_like(emissions, {layout.size()});
+    if (!kernels.crf(problem_of(layout, emissions, compact(transitions), tags, scores, sums),
+                     data_of(result)))
+      return {};
+    return result;
+  }
+
+  void backward(FusedKernels& kernels, Backward& back, const Saved& emissions, const Saved& transitions,
+                const Saved& tags) const {
+    Tensor of_emissions = allocate_like(*emissions);
     Tensor of_transitions = back.needs(1) ? allocate_like(*transitions) : Tensor();
-    kernels->crf_backward(problem_of(layout, *data, compact(*transitions), tags, scores, sums),
-                          {data_of(compact(back.grad())), data_of(of_emissions), data_of(of_transitions)});
+    kernels.crf_backward(problem_of(layout, *emissions, compact(*transitions), *tags, scores, sums),
+                         {data_of(compact(back.grad())), data_of(of_emissions), data_of(of_transitions)});
     back.give(0, std::move(of_emissions));
     back.give(1, std::move(of_transitions));
-  };
-  return record(std::move(result), {data, transitions}, std::move(derivative));
-}
+  }
+};
 
 }  // namespace
 
@@ -146,7 +146,8 @@ Tensor crf_log_likelihood(const PackedSequence& emissions, const PackedSequence&
   check_same_layout(emissions.layout(), tags.layout());
   check_same_device(emissions.data(), tags.data());
   check_classes(tags, "tags", weights.transitions.size(0));
-  return log_likelihood_of(scores, weights.transitions, tags.data());
+  // The tags are copied because the kernels trust them, and a borrowed buffer might change.
+  return run_fused(FusedCrf{scores.layout()}, scores.data(), weights.transitions, clone(tags.data()));
 }
 
 PackedSequence crf_decode(const PackedSequence& emissions, const CRFWeights& weights) {
@@ -171,7 +172,8 @@ PackedSequence crf_marginals(const PackedSequence& emissions, const CRFWeights& 
   const bool is_recorded = is_tracked({scores, weights.transitions});
   const GradMode recording(true);
   if (!scores.requires_grad()) scores.requires_grad_();
-  const Tensor all_paths = -sum(log_likelihood_of(emissions.with_data(scores), weights.transitions, {}));
+  const Tensor all_paths =
+      -sum(run_fused(FusedCrf{emissions.layout()}, scores, weights.transitions, Tensor()));
   return emissions.with_data(grad(all_paths, {scores}, {.create_graph = is_recorded})[0]);
 }
 

@@ -6,7 +6,6 @@
 #include <weft/scan.hpp>
 #include <weft/views.hpp>
 
-#include "engine/src/graph/primitives.hpp"
 #include "ops/kernels/sequence_losses.hpp"
 #include "ops/src/sequence/layout.hpp"
 #include "ops/src/sequence/prefix_search.hpp"
@@ -58,36 +57,40 @@ Tensor plain_losses(const PackedSequence& log_probs, const PackedSequence& targe
   return to(where(spelled < log_of_impossible / 10, INFINITY, 0 - spelled), log_probs.data().dtype());
 }
 
-Tensor losses_of(const PackedSequence& log_probs, const PackedSequence& targets, std::int64_t blank) {
-  const Tensor input = compact(log_probs.data());
-  FusedKernels* kernels = fused_kernels(input);
-  if (kernels == nullptr) return plain_losses(log_probs, targets, blank);
+struct FusedCtc {
+  SequenceLayout frames;
+  SequenceLayout targets;
+  std::int64_t blank;
+  Tensor slopes{};  // of each sequence's loss, which the kernel finds on its way
 
-  const Tensor labels = compact(targets.data());
-  Tensor losses = allocate_like(input, {log_probs.size()});
-  const Tensor slopes = is_tracked({log_probs.data()}) ? allocate_like(input) : Tensor();
-  const Ctc problem{.dtype = input.dtype(),
-                    .frames = sequences_on(input.device(), log_probs.layout()),
-                    .targets = sequences_on(input.device(), targets.layout()),
-                    .longest_target = targets.layout().max_length(),
-                    .classes = input.size(1),
-                    .blank = blank,
-                    .log_probs = data_of(input),
-                    .labels = labels.data<std::int64_t>(),
-                    .losses = data_of(losses),
-                    .slopes = data_of(slopes)};
-  if (!kernels->ctc(problem)) return plain_losses(log_probs, targets, blank);
+  Tensor twin(const Tensor& log_probs, const Tensor& labels) const {
+    return plain_losses({log_probs, frames}, {labels, targets}, blank);
+  }
 
-  auto derivative = [slopes, blank, frames = log_probs.layout(), spelled = targets.layout(),
-                     input = Saved(log_probs.data()), labels = Saved(labels)](Backward& back) {
-    if (!back.is_recorded())
-      return back.give(0, slopes * expand_steps(unsqueeze(back.grad(), 1), frames).data());
-    differentiate_twin(back, {*input}, [&](const std::vector<Tensor>& in) {
-      return plain_losses({in[0], frames}, {*labels, spelled}, blank);
-    });
-  };
-  return record(std::move(losses), {log_probs.data()}, std::move(derivative));
-}
+  Tensor forward(FusedKernels& kernels, const Tensor& log_probs, const Tensor& labels) {
+    const Tensor input = compact(log_probs);
+    const Tensor spelled = compact(labels);
+    Tensor losses = allocate_like(input, {frames.size()});
+    if (is_tracked({log_probs})) slopes = allocate_like(input);
+    const Ctc problem{.dtype = input.dtype(),
+                      .frames = sequences_on(input.device(), frames),
+                      .targets = sequences_on(input.device(), targets),
+                      .longest_target = targets.max_length(),
+                      .classes = input.size(1),
+                      .blank = blank,
+                      .log_probs = data_of(input),
+                      .labels = view_of(spelled).as<std::int64_t>(),
+                      .losses = data_of(losses),
+                      .slopes = data_of(slopes)};
+    if (!kernels.ctc(problem)) return {};
+    return losses;
+  }
+
+  void backward(FusedKernels& /*kernels*/, Backward& back, const Saved& /*log_probs*/,
+                const Saved& /*labels*/) const {
+    back.give(0, slopes * expand_steps(unsqueeze(back.grad(), 1), frames).data());
+  }
+};
 
 }  // namespace
 
@@ -100,7 +103,8 @@ Tensor ctc_loss(const PackedSequence& log_probs, const PackedSequence& targets,
   check_same_device(log_probs.data(), targets.data());
   check_classes(targets, "targets", log_probs.data().size(1), options.blank);
 
-  Tensor losses = losses_of(log_probs, targets, options.blank);
+  Tensor losses = run_fused(FusedCtc{log_probs.layout(), targets.layout(), options.blank}, log_probs.data(),
+                            targets.data());
   if (options.zero_infinity) losses = masked_fill(losses, losses == INFINITY, 0);
   if (options.reduction == Reduction::none) return losses;
   if (options.reduction == Reduction::sum || targets.size() == 0) return sum(losses);

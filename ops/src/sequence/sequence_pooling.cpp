@@ -25,72 +25,75 @@ Tensor plain_sum(const PackedSequence& packed) {
   return is_real ? to(totals, packed.data().dtype()) : totals;
 }
 
-Tensor plain_mean(const PackedSequence& packed) {
-  Shape column{packed.size()};
-  while (column.size() < packed.data().dim()) column.push_back(1);
-  const Tensor lengths = table_on(packed.data().device(), packed.layout(), LayoutTable::lengths);
-  return plain_sum(packed) / reshape(lengths, column);
+// The tensors are contiguous.
+SequencePooling pooling_problem(Pooling kind, const SequenceLayout& layout, const Tensor& rows,
+                                const Tensor& tokens) {
+  return {.kind = kind,
+          .dtype = rows.dtype(),
+          .sequences = sequences_on(rows.device(), layout),
+          .width = rows.numel() / layout.size(),
+          .input = data_of(tokens),
+          .output = data_of(rows)};
 }
 
-Tensor plain_max(const PackedSequence& packed) {
-  if (packed.size() == 0) return packed.data();
-  std::vector<Tensor> sequences = unpack_sequence(packed);
-  for (Tensor& sequence : sequences) sequence = amax(sequence, 0);
-  return stack(sequences);
+// Undefined where the kernel declines.
+Tensor pooled_by(FusedKernels& kernels, Pooling kind, const SequenceLayout& layout, const Tensor& tokens) {
+  if (!is_floating_point(tokens.dtype()) || tokens.numel() == 0) return {};
+  Tensor rows = allocate_like(tokens, with_size(tokens.shape(), 0, layout.size()));
+  if (!kernels.pool_sequences(pooling_problem(kind, layout, rows, compact(tokens)))) return {};
+  return rows;
 }
 
-Tensor pooled(const PackedSequence& packed, Pooling kind, Tensor (*twin)(const PackedSequence&)) {
-  const Tensor& data = packed.data();
-  FusedKernels* kernels = fused_kernels(data);
-  if (kernels == nullptr || !is_floating_point(data.dtype()) || data.numel() == 0) return twin(packed);
+struct FusedMax {
+  SequenceLayout layout;
+  Saved peaks{};
 
-  auto problem = [kind, layout = packed.layout()](const Tensor& rows, const Tensor& input) {
-    return SequencePooling{.kind = kind,
-                           .dtype = rows.dtype(),
-                           .sequences = sequences_on(rows.device(), layout),
-                           .width = rows.numel() / layout.size(),
-                           .input = data_of(input),
-                           .output = data_of(rows)};
-  };
-  Tensor result = allocate_like(data, with_size(data.shape(), 0, packed.size()));
-  if (!kernels->pool_sequences(problem(result, compact(data)))) return twin(packed);
+  Tensor twin(const Tensor& tokens) const {
+    if (layout.size() == 0) return tokens;
+    std::vector<Tensor> sequences = unpack_sequence({tokens, layout});
+    for (Tensor& sequence : sequences) sequence = amax(sequence, 0);
+    return stack(sequences);
+  }
 
-  const bool is_max = kind == Pooling::max;
-  auto derivative = [=, layout = packed.layout(), input = is_max ? Saved(data) : Saved(),
-                     output = is_max ? Saved(result.detach()) : Saved()](Backward& back) {
-    const Tensor& grad = back.grad();
-    if (back.is_recorded()) {
-      // The derivative of a sum or a mean is the same at every input.
-      const Tensor at =
-          is_max ? *input : filled(back.shape_of(0), 0, grad.dtype(), grad.device()).requires_grad_();
-      return differentiate_twin(back, {at},
-                                [&](const std::vector<Tensor>& in) { return twin({in[0], layout}); });
-    }
-    Tensor gradient = allocate_like(grad, back.shape_of(0));
-    kernels->pool_sequences_backward(problem(is_max ? *output : grad, compact(*input)), data_of(gradient),
-                                     data_of(compact(grad)));
+  Tensor forward(FusedKernels& kernels, const Tensor& tokens) {
+    Tensor rows = pooled_by(kernels, Pooling::max, layout, tokens);
+    if (rows.defined()) peaks = Saved(rows.detach());
+    return rows;
+  }
+
+  void backward(FusedKernels& kernels, Backward& back, const Saved& tokens) const {
+    Tensor gradient = allocate_like(*tokens);
+    kernels.pool_sequences_backward(pooling_problem(Pooling::max, layout, *peaks, compact(*tokens)),
+                                    data_of(gradient), data_of(compact(back.grad())));
     back.give(0, std::move(gradient));
-  };
-  return record(std::move(result), {data}, std::move(derivative));
-}
+  }
+};
 
 }  // namespace
 
 Tensor sum(const PackedSequence& packed) {
   const Op op("sum");
-  return pooled(packed, Pooling::sum, plain_sum);
+  const SequenceLayout& layout = packed.layout();
+  FusedKernels* kernels = fused_kernels(packed.data());
+  Tensor totals = kernels != nullptr ? pooled_by(*kernels, Pooling::sum, layout, packed.data()) : Tensor();
+  if (!totals.defined()) return plain_sum(packed);
+  return record(std::move(totals), {packed.data()},
+                [layout](Backward& back) { back.give(0, expand_steps(back.grad(), layout).data()); });
 }
 
 Tensor mean(const PackedSequence& packed) {
   const Op op("mean");
   check_floating(packed.data(), "the data");
-  return pooled(packed, Pooling::mean, plain_mean);
+  Shape column{packed.size()};
+  while (column.size() < packed.data().dim()) column.push_back(1);
+  const Tensor lengths = table_on(packed.data().device(), packed.layout(), LayoutTable::lengths);
+  return sum(packed) / reshape(lengths, column);
 }
 
 Tensor max(const PackedSequence& packed) {
   const Op op("max");
   check_none_empty(packed.layout());
-  return pooled(packed, Pooling::max, plain_max);
+  return run_fused(FusedMax{packed.layout()}, packed.data());
 }
 
 PackedSequence expand_steps(const Tensor& rows, const SequenceLayout& layout) {
