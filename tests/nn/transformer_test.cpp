@@ -100,7 +100,7 @@ TEST_CASE("rotary attention puts its weights back at the caller's positions") {
   const auto attend = prepared(nn::MultiheadAttention(4, 2, {.batch_first = true, .rotary = true}));
   const Tensor x = doubles({2, 4, 4});
   const Tensor padding = tensor({{true, false, true, false}, {false, false, true, false}});
-  const auto batch = attend(x, x, x, {.key_padding_mask = PaddingMask(padding), .need_weights = true});
+  const auto batch = attend(x, {.key_padding_mask = PaddingMask(padding), .need_weights = true});
   CHECK(distance(sum(batch.weights, 2), logical_not(padding)) < 1e-10);
   for (std::int64_t b = 0; b < 2; ++b) {
     const Tensor tokens = real_tokens(x, padding, b);
@@ -305,8 +305,56 @@ TEST_CASE("in cross-attention a real query gets the result that it has alone, wh
   const Tensor query = randn({1, 3, 4}) * size;
   const Tensor real = randn({1, 2, 4});
   const Tensor key = cat({real, full({1, 1, 4}, garbage)}, 1);
-  CHECK(distance(attend(query, key, key, {.key_padding_mask = PaddingMask::from_lengths({2}, 3)}).output,
-                 attend(query, real, real).output) < 1e-5);
+  const nn::MultiheadAttentionCallOptions options{
+      .key_padding_mask = PaddingMask::from_lengths({2}, 3),
+      .query_padding_mask = rotary ? PaddingMask::from_lengths({3}, 3) : PaddingMask()};
+  CHECK(distance(attend(query, key, key, options).output, attend(query, real, real).output) < 1e-5);
+}
+
+TEST_CASE("a call with one input is self-attention, whose mask pads the queries too") {
+  manual_seed(14);
+  const bool rotary = GENERATE(false, true);
+  const auto attend = prepared(nn::MultiheadAttention(4, 2, {.batch_first = true, .rotary = rotary}));
+  const Tensor padding = tensor({{true, false, true, false}, {false, false, false, true}});
+  const PaddingMask mask(padding);
+  const Tensor x = masked_fill(doubles({2, 4, 4}), unsqueeze(padding, 2), NAN);
+  const Tensor output = attend(x, {.key_padding_mask = mask, .is_causal = true}).output;
+  CHECK(equal(masked_fill(output, unsqueeze(padding, 2), 0), output));
+  CHECK(equal(attend(x, {.is_causal = true, .query_padding_mask = mask}).output, output));
+  const PackedSequence packed = pack_padded_sequence(x, mask, {.batch_first = true});
+  for (std::int64_t b = 0; b < 2; ++b) {
+    const Tensor alone = attend(packed[b], packed[b], packed[b], {.is_causal = true}).output;
+    CHECK(distance(real_tokens(output, padding, b), alone) < 1e-10);
+    CHECK(distance(attend(packed, {.is_causal = true}).output[b], alone) < 1e-10);
+  }
+}
+
+TEST_CASE("where the queries' padding matters, it is asked for and never guessed") {
+  manual_seed(15);
+  const NoGrad no_grad;
+  const bool rotary = GENERATE(false, true);
+  const nn::MultiheadAttention attend(4, 2, {.batch_first = true, .rotary = rotary});
+  const Tensor x = randn({1, 3, 4});
+  const Tensor real = slice(x, 1, 0, 2);
+  const auto run = [&](const Tensor& query, const Tensor& key, const PaddingMask& of_keys,
+                       const PaddingMask& of_queries = {}) {
+    nn::KVCache cache;
+    return attend(query, key, key,
+                  {.key_padding_mask = of_keys,
+                   .is_causal = true,
+                   .cache = rotary ? nullptr : &cache,
+                   .query_padding_mask = of_queries})
+        .output;
+  };
+  const PaddingMask two = PaddingMask::from_lengths({2}, 3);
+  const PaddingMask three = PaddingMask::from_lengths({3}, 3);
+  for (const Tensor& query : {x, clone(x), real}) {
+    CHECK_THROWS_WITH(run(query, x, two), mentions("query_padding_mask"));
+  }
+  CHECK(distance(run(x, x, two, three), run(x, real, {})) < 1e-5);
+  CHECK(distance(run(clone(x), x, two, two), run(x, x, two, two)) < 1e-5);
+  CHECK(distance(run(x, x, three), run(x, x, {})) < 1e-5);
+  CHECK(distance(run(slice(x, 1, 2), x, two), run(slice(x, 1, 2), real, {})) < 1e-5);
 }
 
 TEST_CASE("a query_padding_mask skips the padded queries") {

@@ -13,6 +13,7 @@ class Arrangement {
 
   const SequenceLayout& layout() const { return layout_; }
   bool is_batched() const { return form_ != Form::single; }
+  bool has_padding() const { return mask_.defined(); }
 
   // From the caller's tensor to its real tokens, and from such rows back, with 0 for padding.
   PackedSequence pack(const Tensor& x) const;

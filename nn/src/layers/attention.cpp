@@ -6,7 +6,6 @@
 #include <weft/reductions.hpp>
 #include <weft/views.hpp>
 
-#include "engine/src/memory/storage.hpp"
 #include "nn/src/layers/arrangement.hpp"
 #include "nn/src/layers/layer_support.hpp"
 
@@ -65,15 +64,11 @@ void check_pair(SequenceOperand key, SequenceOperand value) {
         "expected key and value both dense, or both packed with the same lengths");
 }
 
-// Whether a call without a query_padding_mask is self-attention, so that the keys' mask is the queries' too.
-bool queries_are_the_keys(SequenceOperand query, SequenceOperand key,
-                          const MultiheadAttentionCallOptions& options) {
-  const Tensor& q = query.data();
-  const Tensor& k = key.data();
-  if (query.layout() != nullptr || key.layout() != nullptr || options.static_kv || q.dim() != k.dim())
-    return false;
-  const bool lines_up = q.size(0) == k.size(0) && q.size(-2) == k.size(-2);
-  return lines_up && (options.is_causal || data_of(q) == data_of(k));
+// In self-attention the queries are the keys, so one padding mask serves both.
+MultiheadAttentionCallOptions for_self_attention(MultiheadAttentionCallOptions options) {
+  if (!options.query_padding_mask.defined()) options.query_padding_mask = options.key_padding_mask;
+  if (!options.key_padding_mask.defined()) options.key_padding_mask = options.query_padding_mask;
+  return options;
 }
 
 // Tokens that still hold their padding, as [B, S, E].
@@ -215,28 +210,34 @@ AttentionResult<PackedSequence> MultiheadAttention::context(
 
 AttentionResult<Tensor> MultiheadAttention::run(SequenceOperand query, SequenceOperand key,
                                                 SequenceOperand value,
-                                                MultiheadAttentionCallOptions options) const {
+                                                const MultiheadAttentionCallOptions& options) const {
   const LayerOp op("MultiheadAttention", *this);
   check_inputs(query.data(), key, value);
   const PaddingMask& mask = options.key_padding_mask;
   const Arrangement real_keys(key, "key", options_.batch_first, mask);
   const bool counts_real_tokens =
       options.cache != nullptr || options_.rotary || options.query_padding_mask.defined();
-  const bool shares_mask = counts_real_tokens && !options.query_padding_mask.defined() &&
-                           queries_are_the_keys(query, key, options);
-  if (shares_mask) options.query_padding_mask = mask;
   const Arrangement queries(query, "query", options_.batch_first, options.query_padding_mask);
+
+  // Here the last real query stands at the last real key, so the padding of one query would move the others.
+  const bool aligns_real_tokens = options_.rotary || (options.cache != nullptr && options.is_causal);
+  const bool knows_real_queries = query.layout() != nullptr || options.query_padding_mask.defined();
+  check(!aligns_real_tokens || !real_keys.has_padding() || knows_real_queries ||
+            queries.layout().max_length() <= 1,
+        "expected a query_padding_mask beside the key_padding_mask, as rotary positions and a causal cache "
+        "count real tokens; for self-attention, pass the input only once");
   PackedSequence q = queries.pack(query.data());
 
   const KVCache::Rollback rollback(options.cache);
   auto [rows, weights] = [&] {
+    const bool shares_mask = mask.defined() && mask.is_same(options.query_padding_mask);
     if (shares_mask && is_same(key, query) && is_same(value, query)) return context(q, q, q, options);
     if (counts_real_tokens) return context(q, key, value, options);
 
     // As in PyTorch, padded queries get a result. They need their places among the keys, so all padding
     // stays.
     const Arrangement keys(key, "key", options_.batch_first);
-    const bool has_padding = real_keys.layout().tokens() < keys.layout().tokens();
+    const bool has_padding = real_keys.has_padding();
     const auto zero_padding = [&](const PackedSequence& x) {
       return has_padding ? with_zero_padding(x, mask) : x;
     };
@@ -249,6 +250,16 @@ AttentionResult<Tensor> MultiheadAttention::run(SequenceOperand query, SequenceO
   }();
   if (weights.defined() && !queries.is_batched()) weights = squeeze(weights, 0);
   return {queries.unpack(out_proj(rows.data())), weights};
+}
+
+AttentionResult<Tensor> MultiheadAttention::operator()(const Tensor& x,
+                                                       const MultiheadAttentionCallOptions& options) const {
+  return (*this)(x, x, x, for_self_attention(options));
+}
+
+AttentionResult<PackedSequence> MultiheadAttention::operator()(
+    const PackedSequence& x, const MultiheadAttentionCallOptions& options) const {
+  return (*this)(x, x, x, options);
 }
 
 AttentionResult<Tensor> MultiheadAttention::operator()(const Tensor& query, SequenceOperand key,

@@ -30,6 +30,9 @@ class PaddingMask {
 
   bool defined() const { return padding_ != nullptr; }
 
+  /// Whether one is a copy of the other.
+  bool is_same(const PaddingMask& other) const { return padding_ == other.padding_; }
+
   /// The number of real tokens in each sequence.
   const std::vector<std::int64_t>& lengths() const&;
   std::vector<std::int64_t> lengths() const&& { return lengths(); }

@@ -50,6 +50,12 @@ class MultiheadAttention : public Module {
   MultiheadAttention(std::int64_t embed_dim, std::int64_t num_heads,
                      const MultiheadAttentionOptions& options = {});
 
+  /// Self-attention. Either padding mask serves for both the queries and the keys.
+  AttentionResult<Tensor> operator()(const Tensor& x,
+                                     const MultiheadAttentionCallOptions& options = {}) const;
+  AttentionResult<PackedSequence> operator()(const PackedSequence& x,
+                                             const MultiheadAttentionCallOptions& options = {}) const;
+
   /// The output is arranged like the query. Key and value are both dense or both packed.
   AttentionResult<Tensor> operator()(const Tensor& query, SequenceOperand key, SequenceOperand value,
                                      const MultiheadAttentionCallOptions& options = {}) const;
@@ -77,7 +83,7 @@ class MultiheadAttention : public Module {
   enum class Part : std::uint8_t { query, key, value };
 
   AttentionResult<Tensor> run(SequenceOperand query, SequenceOperand key, SequenceOperand value,
-                              MultiheadAttentionCallOptions options) const;
+                              const MultiheadAttentionCallOptions& options) const;
   void check_inputs(const Tensor& query, SequenceOperand key, SequenceOperand value) const;
   const Tensor& weight_of(Part part) const;
   PackedSequence project(const PackedSequence& x, Part part) const;
