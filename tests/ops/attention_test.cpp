@@ -309,7 +309,7 @@ TEST_CASE("grouped heads equal repeated ones") {
 
 TEST_CASE("keys that lie head after head give what keys in token order give") {
   const std::int64_t key_heads = GENERATE(2, 6);
-  const std::int64_t queries = GENERATE(0, 1, 3);
+  const std::int64_t queries = GENERATE(0, 1, 3, 9);
   const bool has_bias = GENERATE(false, true);
   CAPTURE(key_heads, queries, has_bias);
   const Tensor query = doubles({2, 6, queries, 4});
@@ -326,16 +326,25 @@ TEST_CASE("keys that lie head after head give what keys in token order give") {
   };
   const Tensor by_head = attend_over(keys);
   check_all_close({by_head}, {attend_over(transpose(contiguous(transpose(keys, 1, 2)), 1, 2))});
-  CHECK(transpose(by_head, 1, 2).is_contiguous());  // so that joining the heads is a view
 }
 
-TEST_CASE("a buffer of keys that lie head after head may be written before backward") {
-  const Tensor query = doubles({1, 2, 1, 4}, true);
+TEST_CASE("the result is contiguous, however the inputs lie") {
+  const Tensor by_head = doubles({2, 4, 3, 5});
+  const Tensor by_token = transpose(doubles({2, 3, 4, 5}), 1, 2);
+  const PaddingMask mask = GENERATE(PaddingMask(), PaddingMask::from_lengths({3, 1}, 3));
+  const AttentionOptions options{.key_padding_mask = mask, .enable_gqa = true, .query_padding_mask = mask};
+  for (const Tensor& query : {by_head, by_token}) {
+    for (const Tensor& key : {by_head, by_token, doubles({2, 2, 3, 5})}) {
+      CHECK(scaled_dot_product_attention(query, key, key, options).is_contiguous());
+    }
+  }
+}
+
+TEST_CASE("keys that are written before backward are noticed") {
   const Tensor keys = doubles({1, 2, 5, 4});
-  const Tensor expected = grad(sum(scaled_dot_product_attention(query, keys, keys)), {query})[0];
-  const Tensor loss = sum(scaled_dot_product_attention(query, keys, keys));
+  const Tensor loss = sum(scaled_dot_product_attention(doubles({1, 2, 1, 4}, true), keys, keys));
   zero_(keys);
-  CHECK(equal(grad(loss, {query})[0], expected));
+  CHECK_THROWS_WITH(loss.backward(), mentions("attention"));
 }
 
 TEST_CASE("a window equals its mask") {

@@ -155,10 +155,10 @@ class LeadingDims {
     return flatten(transpose(reshape(expand(x, shape), {batch, count, x.size(-2), x.size(-1)}), 1, 2), 2, 3);
   }
 
+  // From [B * L, H * V] to contiguous [..., L, V].
   Tensor split_heads(const Tensor& rows, std::int64_t length, std::int64_t width) const {
-    const Tensor by_token = transpose(reshape(rows, {batch / moved_, moved_, length, heads * width}), 1, 2);
-    const Tensor joined = reshape(contiguous(by_token), {batch / moved_, length, moved_ * heads, width});
-    return reshape(transpose(joined, 1, 2), followed_by(length, width));
+    const Tensor by_head = transpose(reshape(rows, {batch, length, heads, width}), 1, 2);
+    return reshape(contiguous(by_head), followed_by(length, width));
   }
 
   Shape followed_by(std::int64_t length, std::int64_t width) const {
@@ -175,16 +175,12 @@ class LeadingDims {
   std::int64_t moved_ = 1;  // the key heads that count as sequences
 };
 
-// Whether a few queries read keys that lie head after head, with no mask that goes by sequence. A graph
-// keeps its own copy of the keys all the same, so that a buffer of them may be written again; a traced step
-// has promised to write to none.
-bool is_decoding_by_head(const Tensor& query, const Tensor& key, const Tensor& value,
-                         const AttentionOptions& options) {
+// Whether the keys lie head after head, and no mask goes by sequence or by head.
+bool lies_by_head(const Tensor& query, const Tensor& key, const AttentionOptions& options) {
   const Tensor& bias = options.attn_mask.bias();
   if (options.query_padding_mask.defined() || options.key_padding_mask.defined()) return false;
   if (bias.defined() && bias.shape() != Shape{query.size(-2), key.size(-2)}) return false;
-  if (is_tracked({query, key, value, bias}) && this_thread.tracer == nullptr) return false;
-  return key.is_contiguous() && query.size(-2) < key.size(-2);
+  return key.is_contiguous();
 }
 
 // [B, L, E] as sequences, without the padding if a mask is given.
@@ -204,8 +200,7 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
         "expected query [..., L, E], key [..., S, E] and value [..., S, V], but got {}, {} and {}",
         query.shape(), key.shape(), value.shape());
   LeadingDims leading(query, key, value, options.enable_gqa);
-  if (leading.key_heads > 1 && is_decoding_by_head(query, key, value, options))
-    leading.move_key_heads_into_batch();
+  if (leading.key_heads > 1 && lies_by_head(query, key, options)) leading.move_key_heads_into_batch();
   Tensor q = leading.join_heads(query, leading.heads);
   const Tensor k = leading.join_heads(key, leading.key_heads);
   const Tensor v = leading.join_heads(value, leading.key_heads);
