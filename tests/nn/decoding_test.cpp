@@ -227,6 +227,36 @@ TEST_CASE("top_p keeps the fewest likeliest tokens that add up to it, after top_
   CHECK_THROWS_WITH(nn::sample(logits, {.top_p = NAN}), mentions("top_p"));
 }
 
+TEST_CASE("top_p keeps no further token where it is reached exactly") {
+  manual_seed(10);
+  const DType dtype = GENERATE(DType::float32, DType::float64);
+  const auto last_drawn = [&](const Tensor& logits, double top_p) {
+    return max(nn::sample(expand(logits, {300, -1}), {.top_p = top_p})).item<int>();
+  };
+  for (const int count : {10, 12, 20}) {
+    for (int kept = 1; kept < count; ++kept) {
+      CHECK(last_drawn(full({count}, 0.3, {.dtype = dtype}), static_cast<double>(kept) / count) == kept - 1);
+    }
+  }
+  const Tensor logits = log(tensor({0.4, 0.3, 0.2, 0.1}, {.dtype = dtype}));
+  CHECK(last_drawn(logits, 0.4) == 0);
+  CHECK(last_drawn(logits, 0.7) == 1);
+  CHECK(last_drawn(logits, 0.9) == 2);
+  CHECK(last_drawn(logits, 0.7001) == 2);
+}
+
+TEST_CASE("among many tokens, samples follow the softmax and avoid those of probability 0") {
+  manual_seed(11);
+  const Tensor possible = tensor({0, 255, 256, 700, 1099});
+  const Tensor shares = tensor({0.1, 0.2, 0.3, 0.15, 0.25});
+  const Tensor logits = full({1100}, -INFINITY);
+  logits[possible] = log(shares);
+  const Tensor drawn = unsqueeze(nn::sample(expand(logits, {2000, -1})), 1) == possible;
+  CHECK(sum(drawn).item<int>() == 2000);
+  CHECK(distance(sum(drawn, 0) / 2000, shares) < 0.03);
+  CHECK(any(nn::sample(logits, {.temperature = 1e300}) == possible).item<bool>());
+}
+
 TEST_CASE("offsets move each sequence's positions") {
   manual_seed(9);
   const Tensor x = doubles({700, 2, 4});
