@@ -20,5 +20,6 @@ engine_sources = files(
   'src/tensor/random.cpp',
   'src/tensor/ref.cpp',
   'src/tensor/shape.cpp',
+  'src/tensor/stamp.cpp',
   'src/tensor/tensor.cpp',
 )

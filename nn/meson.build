@@ -1,6 +1,7 @@
 nn_sources = files(
   'src/decoding/beam_search.cpp',
   'src/decoding/kv_cache.cpp',
+  'src/decoding/memory_record.cpp',
   'src/decoding/sampling.cpp',
   'src/files/file.cpp',
   'src/files/loading.cpp',

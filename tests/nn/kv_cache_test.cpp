@@ -1,6 +1,10 @@
 #include <weft/autograd.hpp>
+#include <weft/in_place.hpp>
+#include <weft/indexing.hpp>
 #include <weft/joining.hpp>
+#include <weft/nn/positions.hpp>
 #include <weft/nn/transformer.hpp>
+#include <weft/reductions.hpp>
 #include <weft/views.hpp>
 
 #include "tests/support/counting_backend.hpp"
@@ -144,4 +148,104 @@ TEST_CASE("a cache refuses what does not continue it, and stays as it was") {
 TEST_CASE("a cache refuses an empty function for a memory") {
   const PackedSequence query = pack_sequence({ones({1, 1, 2})});
   CHECK_THROWS_WITH(nn::KVCache().attend_memory(0, query, query.layout(), {}), mentions("an empty one"));
+}
+
+TEST_CASE("sequences share a mask only where their queries stand at the same keys") {
+  manual_seed(3);
+  const PackedSequence prompts = random_batch({5, 2}, {2, 4});
+  const PackedSequence step = random_batch({1, 1}, {2, 4});
+  const auto alibi = [](std::int64_t keys) {
+    return reshape(tensor({0.5, 0.25}), {1, 2, 1, 1}) * (arange(keys) - (keys - 1));
+  };
+  const auto biased = [](const Tensor& bias) { return AttentionOptions{AttentionMask::from_bias(bias)}; };
+  nn::KVCache cache;
+  cache.attend(0, prompts, prompts, prompts, biased(zeros({5, 5})));
+  for (const Tensor& shared : {alibi(6), zeros({1, 6}), zeros({1, 1, 6})}) {
+    CHECK_THROWS_WITH(cache.attend(0, step, step, step, biased(shared)), mentions("a row for each sequence"));
+  }
+  const Tensor both = cache.attend(0, step, step, step, biased(cat({alibi(6), pad(alibi(3), {0, 3})})))[1];
+  const PackedSequence keys = select_sequences(cat_steps({prompts, step}), {1});
+  CHECK(distance(both, scaled_dot_product_attention(select_sequences(step, {1}), keys, keys,
+                                                    biased(alibi(3)))[0]) < 1e-10);
+  cache.truncate({3, 3});
+  CHECK_NOTHROW(cache.attend(0, step, step, step, biased(alibi(4))));
+
+  const NoGrad no_grad;
+  const nn::MultiheadAttention attend(4, 2, {.batch_first = true});
+  const auto padded_by = [&](const Tensor& padding) {
+    nn::KVCache fresh;
+    return attend(ones({2, 2, 4}), {.key_padding_mask = PaddingMask(padding),
+                                    .attn_mask = AttentionMask::from_bias(eye(2)),
+                                    .cache = &fresh});
+  };
+  CHECK_NOTHROW(padded_by(tensor({{false, false}, {false, true}})));
+  CHECK_THROWS_WITH(padded_by(tensor({{false, false}, {true, false}})), mentions("a row for each sequence"));
+}
+
+TEST_CASE("a cache knows its memory by the values of its real tokens") {
+  manual_seed(4);
+  const NoGrad no_grad;
+  const nn::MultiheadAttention attend(4, 2, {.batch_first = true});
+  const Tensor query = randn({2, 1, 4});
+  const Tensor padding = tensor({{false, false, true}, {false, false, true}});
+  std::vector<float> buffer = randn({24}).to_vector<float>();
+  const Tensor borrowed = borrow(buffer.data(), {2, 3, 4});
+  const Tensor memory = GENERATE(false, true) ? borrowed : clone(borrowed);
+  nn::KVCache cache;
+  const auto run = [&](const Tensor& key, const Tensor& value, const AttentionMask& mask = {}) {
+    return attend(query, key, value,
+                  {.key_padding_mask = PaddingMask(padding),
+                   .attn_mask = mask,
+                   .cache = &cache,
+                   .static_kv = true})
+        .output;
+  };
+  const Tensor first = run(memory, memory);
+  CHECK(equal(run(clone(memory), memory * (1 + 1e-6)), first));
+  CHECK(equal(run(masked_fill(memory, unsqueeze(padding, 2), NAN), memory), first));
+  for (const Tensor& other : {randn_like(memory), flip(memory, 0), flip(memory, 2), memory * 1.01}) {
+    CHECK_THROWS_WITH(run(other, other), mentions("other values") && mentions("clear"));
+    CHECK_THROWS_WITH(run(memory, other), mentions("other values"));
+  }
+
+  cache.reorder(tensor({1, 0}));
+  const Tensor swapped = flip(memory, 0);
+  const AttentionMask by_sequence = AttentionMask::from_bias(randn({2, 1, 3}));
+  CHECK(equal(run(memory, memory), run(swapped, swapped)));
+  CHECK_NOTHROW(run(swapped, swapped, by_sequence));
+  CHECK_THROWS_WITH(run(memory, memory, by_sequence), mentions("reorder"));
+
+  buffer[5] += 1;
+  if (!memory.is_same(borrowed)) copy_(memory, borrowed);
+  CHECK_THROWS_WITH(run(memory, memory), mentions("other values"));
+}
+
+TEST_CASE("a slot that is used twice in a step is refused") {
+  const PackedSequence token(ones({1, 1, 2}), {1});
+  const PackedSequence none(ones({0, 1, 2}), {0});
+  nn::KVCache cache;
+  const auto run = [&](const Lengths& slots) {
+    for (const std::int64_t slot : slots) cache.attend(slot, token, token, token);
+  };
+  for (const Lengths& step : {Lengths{0, 0, 1}, Lengths{0, 1, 1}, Lengths{0, 1, 0, 2}, Lengths{0, 1, 0, 0}}) {
+    cache.clear();
+    CHECK_THROWS_WITH(run(step), mentions("twice"));
+  }
+
+  // A layer may read another's slot, and may have no new tokens.
+  cache.clear();
+  run({0, 1, 2, 0, 1, 2});
+  for (int step = 0; step < 3; ++step) {
+    run({0});
+    cache.attend(0, token, none, none);
+    CHECK_THROWS_WITH(nn::RotaryPositions(2)(token, {.cache = &cache}), mentions("before the first layer"));
+    run({1, 2});
+  }
+  CHECK(cache.lengths() == Lengths{5});
+  cache.clear();
+  for (int step = 0; step < 3; ++step) {
+    run({0, 1});
+    cache.attend(2, none, none, none);
+  }
+  CHECK(cache.lengths() == Lengths{3});
 }

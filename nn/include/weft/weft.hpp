@@ -10,6 +10,7 @@
 #include <weft/profiler.hpp>
 #include <weft/random.hpp>
 #include <weft/shape.hpp>
+#include <weft/stamp.hpp>
 #include <weft/tensor.hpp>
 #include <weft/version.hpp>
 

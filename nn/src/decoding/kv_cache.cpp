@@ -5,6 +5,7 @@
 #include <weft/views.hpp>
 
 #include "engine/src/graph/node.hpp"
+#include "nn/src/decoding/memory_record.hpp"
 #include "nn/src/layers/layer_support.hpp"
 
 #include <algorithm>
@@ -46,6 +47,33 @@ void check_continues(const Tensor& table, const Tensor& rows, const char* argume
   check_shape(rows, with_rows(table.shape(), rows.size(0)), argument);
 }
 
+bool has_row_for_each_sequence(const AttentionMask& mask) {
+  return mask.defined() && mask.bias().dim() > 2 && mask.bias().size(0) > 1;
+}
+
+// Each sequence reads a mask from its first key on, and its queries are its last tokens. So sequences can
+// share a mask only if as many keys come before their queries, and no padding does.
+void check_mask_suits(const AttentionOptions& options, const SequenceLayout& queries,
+                      const SequenceLayout& keys) {
+  if (!options.attn_mask.defined() || has_row_for_each_sequence(options.attn_mask) || queries.size() < 2)
+    return;
+  const std::string& name = options.attn_mask.name();
+  check(options.query_padding_mask.is_on_right(),
+        "expected {} with a row for each sequence, as a cache drops the padding before their tokens; pass "
+        "[B, L, S] or [B, H, L, S]",
+        name);
+  std::optional<std::int64_t> common;
+  for (std::int64_t b = 0; b < queries.size(); ++b) {
+    if (queries.lengths()[b] == 0) continue;
+    const std::int64_t past = keys.lengths()[b] - queries.lengths()[b];
+    check(past == common.value_or(past),
+          "expected {} with a row for each sequence, as their queries follow {} and {} keys; pass [B, L, S] "
+          "or [B, H, L, S], of which each reads the first columns",
+          name, common.value_or(past), past);
+    common = past;
+  }
+}
+
 }  // namespace
 
 // Tokens go into two tables as they arrive, and each sequence lists its rows, so sequences can share their
@@ -57,7 +85,13 @@ struct KVCache::Slot {
   std::int64_t used = 0;  // of the tables' rows
   SequenceLayout layout;
   Integers rows{};
-  std::optional<SequenceLayout> memory{};  // of a memory, as it first came
+  std::shared_ptr<const MemoryRecord> memory{};
+  Integers origins{};  // of a memory's sequences, as it first came
+  std::int64_t calls = 0;
+
+  bool is_ahead_of(const Slot& other) const {
+    return !memory && !other.memory && calls > other.calls && layout.tokens() > other.layout.tokens();
+  }
 
   static Slot empty_for(std::int64_t id, const KeysAndValues& first) {
     const auto no_rows = [](const Tensor& x) { return allocate_like(x, with_rows(x.shape(), 0)); };
@@ -69,9 +103,10 @@ struct KVCache::Slot {
 
   // With the first `lengths[i]` tokens of sequence `parents[i]` as sequence i.
   Slot select(const Integers& parents, Integers lengths) const {
-    Slot next{id, keys, values, used, SequenceLayout(std::move(lengths)), {}, memory};
+    Slot next{id, keys, values, used, SequenceLayout(std::move(lengths)), {}, memory, {}, calls};
     next.rows.reserve(next.layout.tokens());
     for (std::size_t i = 0; i < parents.size(); ++i) {
+      if (memory) next.origins.push_back(origins[parents[i]]);
       const auto first = rows.begin() + layout.offsets()[parents[i]];
       next.rows.insert(next.rows.end(), first, first + next.layout.lengths()[i]);
     }
@@ -111,7 +146,8 @@ struct KVCache::Slot {
 
     Integers lengths = layout.lengths();
     std::ranges::transform(lengths, added.lengths(), lengths.begin(), std::plus{});
-    Slot next{id, keys, values, used + added.tokens(), SequenceLayout(std::move(lengths)), {}, memory};
+    Slot next{id,     keys,    values,   used + added.tokens(), SequenceLayout(std::move(lengths)), {},
+              memory, origins, calls + 1};
     next.rows.reserve(next.layout.tokens());
     for (std::int64_t b = 0; b < layout.size(); ++b) {
       next.rows.insert(next.rows.end(), rows.begin() + layout.offsets()[b],
@@ -134,6 +170,24 @@ struct KVCache::Slot {
 const KVCache::Slot* KVCache::find(std::int64_t id) const {
   const auto found = std::ranges::find(slots_, id, &Slot::id);
   return found == slots_.end() ? nullptr : found->get();
+}
+
+// A slot that is used twice in a step would take the tokens of one use for the past of the other. It shows by
+// overtaking a slot that comes before it, or by getting more than a step ahead of a later one.
+void KVCache::check_turn(const Slot& before, const Slot& after) const {
+  if (!after.is_ahead_of(before)) return;  // it adds no tokens
+  bool is_earlier = true;
+  for (const auto& other : slots_) {
+    is_earlier = is_earlier && other->id != after.id;
+    check(!(is_earlier ? after : before).is_ahead_of(*other) && !other->is_ahead_of(after),
+          "expected each layer to use the cache once in a step, but one has run twice before another ran; "
+          "give each run of a layer a cache or a slot of its own");
+  }
+}
+
+bool KVCache::is_in_mid_step() const {
+  const auto first = std::ranges::find_if(slots_, [](const auto& slot) { return !slot->memory; });
+  return std::any_of(first, slots_.end(), [&](const auto& slot) { return (*first)->is_ahead_of(*slot); });
 }
 
 PackedSequence KVCache::attend_and_keep(Slot slot, const PackedSequence& query,
@@ -160,38 +214,47 @@ PackedSequence KVCache::attend(std::int64_t slot, const PackedSequence& query, c
   AttentionOptions over_all = options;
   over_all.key_padding_mask = {};
   const KeysAndValues fresh{key, value};
-  Slot grown =
-      stored != nullptr ? stored->followed_by(fresh) : Slot::empty_for(slot, fresh).followed_by(fresh);
+  const Slot before = stored != nullptr ? *stored : Slot::empty_for(slot, fresh);
+  Slot grown = before.followed_by(fresh);
+  check_turn(before, grown);
+  check_count(grown.layout, query.size());
+  check_mask_suits(options, query.layout(), grown.layout);
   return attend_and_keep(std::move(grown), query, over_all);
 }
 
 PackedSequence KVCache::attend_memory(std::int64_t slot, const PackedSequence& query,
-                                      const SequenceLayout& memory,
+                                      const MemorySource& memory,
                                       const std::function<KeysAndValues()>& project,
                                       const AttentionOptions& options) {
   const Op op("KVCache::attend_memory");
   const Slot* stored = find(slot);
   if (stored == nullptr) {
-    check(memory.size() == query.size(), "expected keys for {} sequences of queries, but got {}",
-          query.size(), memory.size());
+    check(memory.layout.size() == query.size(), "expected keys for {} sequences of queries, but got {}",
+          query.size(), memory.layout.size());
     check(static_cast<bool>(project), "expected a function that projects the memory, but got an empty one");
     const KeysAndValues projected = project();
-    check(projected.key.layout() == memory, "expected keys with the memory's lengths, but got others");
+    check(projected.key.layout() == memory.layout, "expected keys with the memory's lengths, but got others");
     Slot fresh = Slot::empty_for(slot, projected);
-    fresh.memory = memory;
+    fresh.memory = std::make_shared<const MemoryRecord>(memory);
+    fresh.origins.resize(query.size());
+    std::iota(fresh.origins.begin(), fresh.origins.end(), 0);
     return attend_and_keep(fresh.followed_by(projected), query, options);
   }
-  check(stored->memory.has_value(), "expected static_kv to stay false for this cache, but got true");
+  check(stored->memory != nullptr, "expected static_kv to stay false for this cache, but got true");
   check_count(stored->layout, query.size());
-  check(memory == stored->memory || memory == stored->layout,
-        "expected the memory that the cache was filled from, but got one of other lengths");
+  const PaddingMask& mask = options.key_padding_mask;
+  const bool is_reordered = stored->memory->is_reordered(memory, stored->origins);
+  const bool has_masks_to_reorder = has_row_for_each_sequence(options.attn_mask) || mask.bias().defined();
+  check(is_reordered || !has_masks_to_reorder || memory.layout.size() != query.size(),
+        "expected the memory and its masks in the cache's order, as a mask has a row for each sequence; "
+        "reorder them by the same parents");
 
   // A mask that says only where padding was has done its work, so it need not follow a reordering.
   AttentionOptions rest = options;
-  const PaddingMask& mask = options.key_padding_mask;
   const bool needs_places =
       options.attn_mask.defined() || options.weights != nullptr || mask.bias().defined();
-  if (mask.defined() && !needs_places && mask.lengths() == memory.lengths()) rest.key_padding_mask = {};
+  if (mask.defined() && !needs_places && mask.lengths() == memory.layout.lengths())
+    rest.key_padding_mask = {};
   return stored->attend(query, rest);
 }
 

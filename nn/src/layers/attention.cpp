@@ -190,8 +190,10 @@ AttentionResult<PackedSequence> MultiheadAttention::context(
           !options.is_causal && !options_.rotary,
           "expected neither causality nor rotary positions over a cached memory, as both count from the last "
           "query, which is still to come");
-      return options.cache->attend_memory(slot_, project(query, Part::query), keys.layout(), keys_and_values,
-                                          how);
+      MemorySource memory(keys.layout());
+      memory.tensors = {key.data(), value.data()};
+      memory.real_tokens = [&](const Tensor& x) { return keys.pack(x).data(); };
+      return options.cache->attend_memory(slot_, project(query, Part::query), memory, keys_and_values, how);
     }
     check(keys.layout().size() == query.size(), "expected keys for {} sequences of queries, but got {}",
           query.size(), keys.layout().size());

@@ -20,6 +20,9 @@ namespace {
 // The first position of each of `count` sequences.
 std::vector<std::int64_t> checked_offsets(const PositionsCallOptions& options, std::int64_t count) {
   check(options.cache == nullptr || options.offsets.empty(), "expected a cache or offsets, but got both");
+  check(options.cache == nullptr || !options.cache->is_in_mid_step(),
+        "expected a cache between two steps, but some layers have added this step's tokens; read "
+        "cache.lengths() before the first layer, and pass them as offsets");
   std::vector<std::int64_t> offsets = options.cache != nullptr ? options.cache->lengths() : options.offsets;
   if (offsets.empty()) offsets.resize(count);
   check(std::ssize(offsets) == count, "expected the {} {} sequences, but got {}",

@@ -37,6 +37,9 @@ class PaddingMask {
   const std::vector<std::int64_t>& lengths() const&;
   std::vector<std::int64_t> lengths() const&& { return lengths(); }
 
+  /// Whether no real token comes after any padding. That is so of no mask too.
+  bool is_on_right() const;
+
   /// The floating mask as it was given, if it says more than where the padding is; otherwise undefined.
   Tensor bias() const;
 

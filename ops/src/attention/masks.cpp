@@ -88,6 +88,8 @@ PaddingMask PaddingMask::from_lengths(const std::vector<std::int64_t>& lengths, 
 
 const std::vector<std::int64_t>& PaddingMask::lengths() const& { return impl().layout.lengths(); }
 
+bool PaddingMask::is_on_right() const { return !defined() || padding_->is_on_right(); }
+
 Tensor PaddingMask::bias() const { return defined() ? padding_->bias : Tensor(); }
 
 void PaddingMask::check_fits(std::int64_t count, std::int64_t total_length, const char* argument) const {

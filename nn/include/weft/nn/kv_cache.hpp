@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <utility>
 #include <vector>
 
 namespace weft::nn {
@@ -14,9 +15,22 @@ struct KeysAndValues {
   PackedSequence value;
 };
 
+/// What the keys and values of a memory are projected from. A cache refuses a change of it.
+struct MemorySource {
+  MemorySource(const PackedSequence& tokens) : layout(tokens.layout()), tensors{tokens.data()} {}
+  /// Of tokens that are no longer at hand, so that only their lengths can be compared.
+  MemorySource(SequenceLayout lengths) : layout(std::move(lengths)) {}
+
+  SequenceLayout layout;
+  std::vector<Tensor> tensors;
+  /// For tensors that are not packed: gives the real tokens of one, [tokens, ...].
+  std::function<Tensor(const Tensor&)> real_tokens;
+};
+
 /// The keys and values of the tokens so far, for decoding. One cache serves all layers of a model and one
-/// batch of sequences: pass it in each call, with only the new tokens. Each attention has a slot in it;
-/// number yours from 0, as Weft's modules take negative ones. It holds no graph, so gradients must be off.
+/// batch of sequences: pass it in each call, with only the new tokens. Each attention has a slot in it, which
+/// it uses once in a step; number yours from 0, as Weft's modules take negative ones. It holds no graph, and
+/// refuses tensors that would need one.
 class KVCache {
   struct Slot;
   using Slots = std::vector<std::shared_ptr<const Slot>>;
@@ -36,14 +50,17 @@ class KVCache {
 
   /// The same over a memory that never changes, such as an encoder's. `project` gives its keys and values,
   /// and is called only the first time.
-  PackedSequence attend_memory(std::int64_t slot, const PackedSequence& query, const SequenceLayout& memory,
+  PackedSequence attend_memory(std::int64_t slot, const PackedSequence& query, const MemorySource& memory,
                                const std::function<KeysAndValues()>& project,
                                const AttentionOptions& options = {});
 
   /// How many real tokens of each sequence the first slot of `attend` has seen. Empty before the first call.
   std::vector<std::int64_t> lengths() const;
-  /// The same of any slot, which must hold `count` sequences. Zeros before its first call.
+  /// The same of any slot, for a batch of `count` sequences. Zeros before its first call.
   std::vector<std::int64_t> lengths(std::int64_t slot, std::int64_t count) const;
+
+  /// Whether some slots have had a step's tokens, and others not yet.
+  bool is_in_mid_step() const;
 
   /// Makes sequence i continue the one that was number `parents[i]`. Any may be repeated or left out, and no
   /// key or value is copied for that.
@@ -75,6 +92,7 @@ class KVCache {
 
  private:
   const Slot* find(std::int64_t id) const;
+  void check_turn(const Slot& before, const Slot& after) const;
   PackedSequence attend_and_keep(Slot slot, const PackedSequence& query, const AttentionOptions& options);
 
   Slots slots_;

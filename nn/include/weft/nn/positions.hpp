@@ -10,7 +10,7 @@ namespace weft::nn {
 
 struct PositionsCallOptions {
   PaddingMask key_padding_mask{};  ///< padding is not counted
-  /// Continues after the tokens that the cache holds, so call this before the layers add the new ones.
+  /// Continues after the tokens that the cache holds before a step.
   const KVCache* cache = nullptr;
   /// In place of a cache: each sequence's first position.
   std::vector<std::int64_t> offsets{};
