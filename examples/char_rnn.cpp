@@ -71,7 +71,7 @@ void print_samples(const CharRnn& model, const Vocabulary& alphabet, const Setti
 }
 
 void train(Session& session, const Settings& settings, const Recipe& recipe) {
-  const Strings lines = read_sequences(settings.file);
+  const Strings lines = read_sequences(settings.file, session.accents());
   const auto [training, held_out] = hold_out_a_tenth(lines.size());
   Vocabulary alphabet({"\n"});
   std::vector<Ids> inputs, targets;
@@ -131,6 +131,7 @@ int main(int argc, char** argv) try {
   } else {
     train(session, settings, recipe);
   }
+  session.finish();
 } catch (const std::exception& error) {
   return fail(error);
 }

@@ -34,7 +34,7 @@ struct LabelledLine {
 };
 
 // The distinct lines of each NAME.txt in a folder, labelled NAME.
-std::vector<LabelledLine> read_classes(const std::string& folder) {
+std::vector<LabelledLine> read_classes(const std::string& folder, Accents accents) {
   if (!std::filesystem::is_directory(folder)) throw std::runtime_error(folder + " is not a folder");
   std::set<std::filesystem::path> files;
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
@@ -47,7 +47,7 @@ std::vector<LabelledLine> read_classes(const std::string& folder) {
   }
   std::vector<LabelledLine> lines;
   for (const std::filesystem::path& file : files) {
-    const Vocabulary distinct(read_sequences(file));
+    const Vocabulary distinct(read_sequences(file, accents));
     for (const std::string& text : distinct.tokens()) lines.push_back({text, file.stem()});
   }
   return lines;
@@ -86,7 +86,7 @@ void predict(const Session& session, const Settings& settings) {
   session.load(model);
 
   const NoGrad no_grad;
-  for (const std::string& line : read_sequences("-")) {
+  for (const std::string& line : read_sequences("-", session.accents())) {
     const Tensor logits = model(pack({alphabet.encode(characters(line))}, {0}, session.device()));
     const auto [chance, best] = max(softmax(logits, -1), -1);
     fmt::print("{}\t{}\t{:.2f}\n", line, classes.tokens()[best.item<std::int64_t>()], chance.item<double>());
@@ -94,7 +94,7 @@ void predict(const Session& session, const Settings& settings) {
 }
 
 void train(Session& session, const Settings& settings, const Recipe& recipe) {
-  const std::vector<LabelledLine> lines = read_classes(settings.folder);
+  const std::vector<LabelledLine> lines = read_classes(settings.folder, session.accents());
   const auto [training, held_out] = hold_out_a_tenth(lines.size());
   Vocabulary alphabet({"\n"}), classes;
   for (const std::int64_t index : training) alphabet.add(characters(lines[index].text));
@@ -155,6 +155,7 @@ int main(int argc, char** argv) try {
   } else {
     train(session, settings, recipe);
   }
+  session.finish();
 } catch (const std::exception& error) {
   return fail(error);
 }

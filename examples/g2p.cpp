@@ -106,19 +106,23 @@ void predict(const Session& session, const Settings& settings) {
   Pronouncer model(session.saved_vocabulary("letters"), session.saved_vocabulary("sounds"), settings);
   session.load(model);
   Strings asked;
-  for (const std::string& line : read_sequences("-")) {
-    for (const std::string& word : words(line)) asked.push_back(lower_case(word));
+  // Where the dictionary had words with spaces in them, a line is one word.
+  const bool knows_spaces = model.letters.contains(" ");
+  for (const std::string& line : read_sequences("-", session.accents())) {
+    for (const std::string& word : knows_spaces ? Strings{join(words(line), " ")} : words(line))
+      asked.push_back(headword(word, session.accents()));
   }
   for (const std::string& letter : characters(join(asked))) {
     if (!model.letters.contains(letter))
       throw std::runtime_error("the model has not learned the letter " + letter);
   }
   const std::vector<Strings> answers = pronounce(model, asked, settings.beams, session.device());
-  for (std::size_t i = 0; i < asked.size(); ++i) fmt::print("{} {}\n", asked[i], join(answers[i], " "));
+  for (std::size_t i = 0; i < asked.size(); ++i)
+    fmt::print("{}{}{}\n", asked[i], knows_spaces ? '\t' : ' ', join(answers[i], " "));
 }
 
 void train(Session& session, const Settings& settings, const Recipe& recipe) {
-  const std::vector<DictionaryEntry> entries = read_dictionary(settings.dictionary);
+  const std::vector<DictionaryEntry> entries = read_dictionary(settings.dictionary, session.accents());
   const auto [training, held_out] = hold_out_a_tenth(entries.size());
   Vocabulary letters({"\n"}), sounds({"\n"});
   for (const auto& [word, pronunciations] : entries) {
@@ -185,6 +189,7 @@ int main(int argc, char** argv) try {
   } else {
     train(session, settings, recipe);
   }
+  session.finish();
 } catch (const std::exception& error) {
   return fail(error);
 }

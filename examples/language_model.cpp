@@ -221,7 +221,7 @@ void write_sample(LanguageModel& model, const Vocabulary& vocabulary, const Sett
 void train(Session& session, const Settings& settings) {
   Vocabulary vocabulary({"\n"});
   Ids text;
-  for (const std::string& line : read_lines(settings.file)) {
+  for (const std::string& line : read_lines(settings.file, session.accents())) {
     if (text.empty() && trim(line).empty()) continue;
     for (const std::string& character : characters(line + '\n')) {
       vocabulary.add(character);
@@ -272,6 +272,7 @@ int main(int argc, char** argv) try {
                     {"--temperature", settings.temperature, "0 takes the likeliest character", {0, 100}},
                     {"--top-k", settings.top_k, "draw among this many likeliest characters"}}},
       settings.recipe);
+  settings.prompt = with_accents(settings.prompt, session.accents());
   if (settings.model == "lstm") {
     if (!session.is_set("--width")) settings.width = 256;
     if (!session.is_set("--layers")) settings.layers = 1;
@@ -286,6 +287,7 @@ int main(int argc, char** argv) try {
   } else {
     train(session, settings);
   }
+  session.finish();
 } catch (const std::exception& error) {
   return fail(error);
 }

@@ -1,5 +1,15 @@
+examples = {}
+foreach name : ['custom_op', 'own_cell']
+  examples += {name: executable(name, name + '.cpp', dependencies: weft, override_options: ['optimization=1'])}
+endforeach
+
+utf8proc = dependency('libutf8proc', required: false)
+if not utf8proc.found()
+  subdir_done()
+endif
+
 common_args = []
-common_dependencies = [weft, fmt]
+common_dependencies = [weft, fmt, utf8proc]
 foreach macro, optional : {'WEFT_WITH_CUDA': weft_cuda, 'WEFT_WITH_MPI': weft_mpi}
   if optional.found()
     common_args += '-D' + macro
@@ -11,14 +21,11 @@ endforeach
 flags = static_library('examples-flags', 'common/flags.cpp',
   dependencies: [cli11, fmt], override_options: ['optimization=0'])
 common = static_library('examples-common',
-  'common/outputs.cpp', 'common/session.cpp', 'common/text.cpp', 'common/training.cpp',
+  'common/log.cpp', 'common/outputs.cpp', 'common/session.cpp', 'common/text.cpp', 'common/training.cpp',
+  'formats/table.cpp',
   cpp_args: common_args, link_with: flags, dependencies: common_dependencies,
   override_options: ['optimization=1'])
 
-examples = {}
-foreach name : ['custom_op', 'own_cell']
-  examples += {name: executable(name, name + '.cpp', dependencies: weft, override_options: ['optimization=1'])}
-endforeach
 formats = {'g2p': 'formats/dictionary.cpp', 'tagger': 'formats/tagged_text.cpp'}
 foreach name : ['char_rnn', 'classify', 'g2p', 'language_model', 'tagger']
   examples += {name: executable(name, name + '.cpp', formats.get(name, []), link_with: common,

@@ -170,6 +170,7 @@ int main(int argc, char** argv) {
     check_gradients<MinGRU>("minGRU");
     train<NormalizedLSTM>("layer-norm LSTM", words, steps);
     train<MinGRU>("minGRU", words, steps);
+    if (!std::cout.flush()) throw Error("cannot write standard output");
   } catch (const Error& error) {
     std::cerr << "own_cell: " << error.what() << '\n';
     return 1;

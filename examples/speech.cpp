@@ -141,7 +141,7 @@ std::int64_t edit_distance(const Ids& a, const Ids& b) {
 void predict(const Session& session, const Settings& settings) {
   Recogniser model(settings);
   session.load(model);
-  for (const std::string& path : read_sequences("-")) {
+  for (const std::string& path : read_sequences("-", Accents::as_typed)) {
     std::string digits;
     for (const std::int64_t digit : model.transcribe(read_sound(path), settings.beams))
       digits += std::to_string(digit);
@@ -222,6 +222,7 @@ int main(int argc, char** argv) try {
   } else {
     train(session, settings, recipe);
   }
+  session.finish();
 } catch (const std::exception& error) {
   return fail(error);
 }

@@ -148,7 +148,7 @@ Strings tag(const Tagger& model, const std::vector<TaggedSentence>& sentences, D
 void predict(const Session& session, const Settings& settings) {
   Tagger model(session.saved_vocabulary("features"), session.saved_vocabulary("tags"), settings);
   session.load(model);
-  for (const std::string& line : read_sequences("-")) {
+  for (const std::string& line : read_sequences("-", session.accents())) {
     Strings sentence = words(line);
     const Strings tags = tag(model, {{sentence, {}}}, session.device());
     for (std::size_t i = 0; i < tags.size(); ++i) sentence[i] += "/" + tags[i];
@@ -157,8 +157,8 @@ void predict(const Session& session, const Settings& settings) {
 }
 
 void train(Session& session, const Settings& settings, const Recipe& recipe) {
-  const std::vector<TaggedSentence> training = read_tagged(settings.training_file);
-  const std::vector<TaggedSentence> test = read_tagged(settings.test_file);
+  const std::vector<TaggedSentence> training = read_tagged(settings.training_file, session.accents());
+  const std::vector<TaggedSentence> test = read_tagged(settings.test_file, session.accents());
   Vocabulary tags;
   for (const TaggedSentence& sentence : training) tags.add(sentence.tags);
   Tagger model(common_features(training), tags, settings);
@@ -209,6 +209,7 @@ int main(int argc, char** argv) try {
   } else {
     train(session, settings, recipe);
   }
+  session.finish();
 } catch (const std::exception& error) {
   return fail(error);
 }

@@ -84,7 +84,9 @@ std::vector<std::string> parse_flags(int argc, char** argv, const std::string& d
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
-    std::exit(app.exit(request));
+    app.exit(request);
+    flush_output();
+    std::exit(0);
   } catch (const CLI::ParseError& error) {
     throw std::runtime_error(fmt::format("{} (see --help)", error.what()));
   }

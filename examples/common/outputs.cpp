@@ -1,10 +1,13 @@
 #include "outputs.hpp"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
+
+#include "log.hpp"
 
 namespace examples {
 namespace {
@@ -48,7 +51,8 @@ void check_writable(const std::string& path) {
   if (fs::is_directory(status)) throw std::runtime_error(path + " is a folder, not a file");
   if (fs::exists(status) && (!fs::is_regular_file(status) || access(path.c_str(), W_OK) != 0 ||
                              (status.permissions() & fs::perms{0222}) == fs::perms::none)) {
-    throw std::runtime_error("cannot write " + path + ": it is read-only, or not a regular file");
+    throw std::runtime_error("cannot write " + path +
+                             ": it is read-only, or not a regular file; give --save another name");
   }
   if (access((target.parent_path() / "").c_str(), W_OK) != 0) {
     throw std::system_error(errno, std::generic_category(), "cannot write " + path);
@@ -57,12 +61,11 @@ void check_writable(const std::string& path) {
 
 }  // namespace
 
-void check_outputs(const std::string& save, const std::string& log, const std::string& resume,
-                   const Strings& inputs) {
-  if (is_same_file(log, save) || is_same_file(log, resume)) {
+void check_outputs(const Files& files, const Strings& inputs) {
+  if (is_same_file(files.log, files.save) || is_same_file(files.log, files.resume)) {
     throw std::runtime_error("--log needs a file of its own, not the checkpoint");
   }
-  for (const std::string& output : {save, log}) {
+  for (const std::string& output : {files.save, files.log}) {
     for (const std::string& input : inputs) {
       if (output.empty()) continue;
       if (fs::is_directory(input) ? is_data_of(input, output)
@@ -71,7 +74,27 @@ void check_outputs(const std::string& save, const std::string& log, const std::s
       }
     }
   }
-  if (!save.empty()) check_writable(save);
+  if (files.save.empty()) return;
+  check_writable(files.save);
+  if (has_contents(files.save) && !is_same_file(files.save, files.resume) && !files.overwrite) {
+    throw std::runtime_error(
+        files.save + " exists; go on from it with --resume, give --save another name, or add --overwrite");
+  }
+}
+
+bool has_contents(const std::string& path) { return fs::is_regular_file(path) && !fs::is_empty(path); }
+
+std::string claim_fresh_checkpoint(const std::string& name) {
+  const fs::path folder = access(".", W_OK) == 0 ? fs::path() : fs::temp_directory_path();
+  for (int number = 1;; ++number) {
+    const fs::path path = folder / (name + (number > 1 ? "-" + std::to_string(number) : "") + ".safetensors");
+    if (const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL, 0666); file >= 0) {
+      close(file);
+      return path;
+    }
+    if (errno != EEXIST)
+      throw std::system_error(errno, std::generic_category(), "cannot write " + path.string());
+  }
 }
 
 }  // namespace examples

@@ -1,15 +1,26 @@
+// The files that a run writes.
 #pragma once
 
 #include "text.hpp"
 
 namespace examples {
 
-/// Refuses, before any training, a checkpoint or log that cannot be written or that would destroy another
-/// file of the run, however its path is spelled. An input is a file or a folder; an empty path stands for
-/// none.
-void check_outputs(const std::string& save, const std::string& log, const std::string& resume,
-                   const Strings& inputs);
+/// An empty path stands for none.
+struct Files {
+  std::string save, resume, load, log;
+  bool overwrite = false;
+};
 
-inline constexpr std::string_view log_header = "step,loss,lr,tokens,seconds\n";
+/// Refuses, before any training, a checkpoint that cannot be written or would replace a file unasked, and a
+/// checkpoint or log that would destroy another file of the run, however its path is spelled. An input is a
+/// file or a folder.
+void check_outputs(const Files& files, const Strings& inputs);
+
+/// Whether it is a regular file with something in it to lose.
+bool has_contents(const std::string& path);
+
+/// Makes an empty file NAME.safetensors, or NAME-2.safetensors and so on, that no other run has. It is in the
+/// current folder, or in the temporary one if that is read-only.
+std::string claim_fresh_checkpoint(const std::string& name);
 
 }  // namespace examples

@@ -41,6 +41,12 @@ class Progress {
     std::fflush(stdout);
   }
 
+  /// Prints a line, above the bar if there is one.
+  void note(const std::string& text) const {
+    fmt::print("{}{}\n", is_terminal_ ? "\r\x1b[K" : "", text);
+    std::fflush(stdout);
+  }
+
   /// Ends the bar's line, and draws the loss curve.
   void finish() const {
     if (losses_.empty()) return;

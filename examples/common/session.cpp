@@ -10,9 +10,9 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <filesystem>
 #include <system_error>
 
-#include "outputs.hpp"
 #include "team.hpp"
 
 #ifdef WEFT_WITH_CUDA
@@ -60,11 +60,12 @@ Session::Session(int argc, char** argv, Command command, Recipe& recipe)
   std::string device = "cpu";
   std::string precision = "highest";
   const Flags files = {
-      {"--save", save_path_, "write a checkpoint to FILE as training goes on, and at its end"},
+      {"--save", files_.save, "write a checkpoint to FILE as training goes on, and at its end"},
       {"--save-every", save_every_, "seconds between those checkpoints", {0, 1e9}},
-      {"--resume", resume_path_, "go on training from the checkpoint in FILE"},
-      {"--load", load_path_, "use the model in FILE without training"},
-      {"--log", log_path_, "write each step's figures to FILE as CSV"}};
+      {"--resume", files_.resume, "go on training from the checkpoint in FILE, and save to it"},
+      {"--load", files_.load, "use the model in FILE without training"},
+      {"--log", files_.log, "write each step's figures to FILE as CSV"},
+      {"--overwrite", files_.overwrite, "let --save and --log replace files that exist"}};
   const Flags hardware = {
       {"--threads", threads, "CPU threads", {1, 1024}},
       {"--device", device, "where to compute", {"cpu", "cuda"}},
@@ -78,8 +79,13 @@ Session::Session(int argc, char** argv, Command command, Recipe& recipe)
                         {"Hardware", hardware}});
   saved_flags_.insert(saved_flags_.end(), command_.model.begin(), command_.model.end());
 
+  if (files_.save.empty()) files_.save = files_.resume;
   check_files();
-  if (!saved_path().empty()) restore_flags();
+  if (saved_path().empty()) {
+    metadata_["accents"] = "composed";
+  } else {
+    restore_flags();
+  }
   if (precision == "high") weft::set_float32_matmul_precision(weft::Precision::high);
   if (precision == "medium") weft::set_float32_matmul_precision(weft::Precision::medium);
   weft::manual_seed(seed_);
@@ -93,7 +99,17 @@ Session::Session(int argc, char** argv, Command command, Recipe& recipe)
   }
 }
 
-Session::~Session() = default;
+// A checkpoint whose first save failed is still empty.
+Session::~Session() {
+  std::error_code missing;
+  if (std::filesystem::is_empty(spare_checkpoint_, missing))
+    std::filesystem::remove(spare_checkpoint_, missing);
+}
+
+void Session::finish() {
+  flush_output();
+  if (!spare_checkpoint_.empty()) std::filesystem::remove(spare_checkpoint_);
+}
 
 void Session::check_files() const {
   Strings inputs;
@@ -110,7 +126,7 @@ void Session::check_files() const {
       throw std::runtime_error("--load does not train, so it takes no " + flag + " (see --help)");
     }
   }
-  check_outputs(save_path_, log_path_, resume_path_, inputs);
+  check_outputs(files_, inputs);
 }
 
 void Session::restore_flags() {
@@ -154,14 +170,14 @@ void Session::keep_vocabulary(const std::string& name, const Vocabulary& vocabul
 }
 
 void Session::keep(const std::string& key, const std::string& value, const std::string& complaint) {
-  if (!resume_path_.empty() && saved(key) != value) {
-    throw std::runtime_error(fmt::format("{} was trained on other data: its {}", resume_path_, complaint));
+  if (!files_.resume.empty() && saved(key) != value) {
+    throw std::runtime_error(fmt::format("{} was trained on other data: its {}", files_.resume, complaint));
   }
   metadata_[key] = value;
 }
 
 void Session::load(weft::nn::Module& model) const {
-  weft::nn::load(load_path_, model);
+  weft::nn::load(files_.load, model);
   model.to(device());
   model.eval();
 }

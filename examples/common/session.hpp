@@ -14,9 +14,11 @@
 
 #include "batches.hpp"
 #include "flags.hpp"
+#include "outputs.hpp"
 
 namespace examples {
 
+class Progress;
 struct Team;
 
 struct Command {
@@ -55,11 +57,14 @@ class Session {
 
   weft::Device device() const { return *device_; }
 
+  /// How to read text. A saved model goes on reading it as it did.
+  Accents accents() const { return metadata_.contains("accents") ? Accents::composed : Accents::as_typed; }
+
   /// Whether a flag's value comes from the command line or a saved model, and so is not its default.
   bool is_set(const std::string& flag) const;
 
   /// Whether `--load` asks for a saved model's output, with no training.
-  bool wants_saved_model() const { return !load_path_.empty(); }
+  bool wants_saved_model() const { return !files_.load.empty(); }
   Vocabulary saved_vocabulary(const std::string& name) const;
   void load(weft::nn::Module& model) const;
 
@@ -87,6 +92,9 @@ class Session {
   /// The same for `steps` steps, in one process, for a task that makes its own batches.
   void train(weft::nn::Module& model, weft::optim::Optimizer& optimizer, const LossAt& loss_at);
 
+  /// Ends a run that went well: makes sure that its output was written, and drops an unasked checkpoint.
+  void finish();
+
  private:
   struct Step {
     double loss;
@@ -94,12 +102,15 @@ class Session {
     std::int64_t tokens;
   };
 
-  const std::string& saved_path() const { return wants_saved_model() ? load_path_ : resume_path_; }
+  const std::string& saved_path() const { return wants_saved_model() ? files_.load : files_.resume; }
   const std::string& saved(const std::string& key) const;
   void keep(const std::string& key, const std::string& value, const std::string& complaint);
   void check_files() const;
   void restore_flags();
+  const std::string& checkpoint_path() const { return files_.save.empty() ? spare_checkpoint_ : files_.save; }
   void save(const weft::nn::Module& model, const weft::optim::Optimizer& optimizer);
+  void save_on_the_way(const weft::nn::Module& model, const weft::optim::Optimizer& optimizer,
+                       const Progress& progress);
   Step take_step(const std::vector<weft::Tensor>& parameters, weft::optim::Optimizer& optimizer,
                  const LossAt& loss_at);
   void run(weft::nn::Module& model, weft::optim::Optimizer& optimizer, std::int64_t steps,
@@ -108,7 +119,8 @@ class Session {
   Command command_;
   Recipe& recipe_;
   std::int64_t seed_ = 0;
-  std::string save_path_, resume_path_, load_path_, log_path_;
+  Files files_;
+  std::string spare_checkpoint_;  ///< stands in for --save until the run has ended well
   double save_every_ = 60;
   Flags saved_flags_;
   Strings given_;

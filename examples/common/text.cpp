@@ -1,6 +1,7 @@
 #include "text.hpp"
 
 #include <fmt/ranges.h>
+#include <utf8proc.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -8,6 +9,8 @@
 #include <fstream>
 #include <iostream>
 #include <locale>
+#include <memory>
+#include <optional>
 #include <system_error>
 
 namespace examples {
@@ -16,12 +19,15 @@ namespace {
 constexpr std::string_view blanks = " \t\v\f";
 constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
 
-bool is_utf8(std::string_view text) {
-  const auto& decoder =
-      std::use_facet<std::codecvt<char32_t, char8_t, std::mbstate_t>>(std::locale::classic());
-  const auto* bytes = reinterpret_cast<const char8_t*>(text.data());
-  std::mbstate_t state{};
-  return decoder.length(state, bytes, bytes + text.size(), text.size()) == std::ssize(text);
+// Nothing, if the text is not UTF-8.
+std::optional<std::string> mapped(const std::string& text, int options) {
+  utf8proc_uint8_t* result = nullptr;
+  const utf8proc_ssize_t size =
+      utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &result,
+                   static_cast<utf8proc_option_t>(options));
+  const std::unique_ptr<void, void (*)(void*)> owner(result, std::free);
+  if (size < 0) return {};
+  return std::string(result, result + size);
 }
 
 bool is_binary(int byte) { return byte < '\t' || (byte > '\r' && byte < ' ' && byte != '\x1b'); }
@@ -46,7 +52,7 @@ std::string name_of(const std::string& path) { return path == "-" ? "standard in
 
 }  // namespace
 
-Strings read_lines(const std::string& path) {
+Strings read_lines(const std::string& path, Accents accents) {
   std::filebuf file;
   if (path != "-") {
     if (std::filesystem::is_directory(path)) throw std::runtime_error(path + " is a folder, not a file");
@@ -56,17 +62,18 @@ Strings read_lines(const std::string& path) {
   }
   Strings lines = split_lines(path == "-" ? *std::cin.rdbuf() : file, path);
   for (std::size_t i = 0; i < lines.size(); ++i) {
-    if (!is_utf8(lines[i])) throw line_error(path, i, "expected UTF-8 text, but got another encoding");
+    if (!mapped(lines[i], 0)) throw line_error(path, i, "expected UTF-8 text, but got another encoding");
     // Files joined by `cat` have marks past the first line.
     while (lines[i].starts_with(byte_order_mark)) lines[i].erase(0, byte_order_mark.size());
+    lines[i] = with_accents(lines[i], accents);
   }
   while (!lines.empty() && trim(lines.back()).empty()) lines.pop_back();
   if (lines.empty()) throw std::runtime_error(name_of(path) + " is empty");
   return lines;
 }
 
-Strings read_sequences(const std::string& path) {
-  const Strings lines = read_lines(path);
+Strings read_sequences(const std::string& path, Accents accents) {
+  const Strings lines = read_lines(path, accents);
   Strings sequences;
   for (std::size_t i = 0; i < lines.size(); ++i) {
     const std::string_view line = trim(lines[i]);
@@ -75,13 +82,27 @@ Strings read_sequences(const std::string& path) {
           path, i,
           fmt::format("expected at most {} characters a line, but got {}", longest_sequence, length));
     }
-    if (!line.empty()) sequences.emplace_back(line);
+    const bool is_code_fence = line.starts_with("```") && (i == 0 || i + 1 == lines.size());
+    if (!line.empty() && !is_code_fence) sequences.emplace_back(line);
   }
   return sequences;
 }
 
+std::string with_accents(const std::string& text, Accents accents) {
+  return accents == Accents::composed ? mapped(text, UTF8PROC_STABLE | UTF8PROC_COMPOSE).value_or(text)
+                                      : text;
+}
+
 std::runtime_error line_error(const std::string& path, std::size_t index, const std::string& problem) {
   return std::runtime_error(fmt::format("{}:{}: {}", name_of(path), index + 1, problem));
+}
+
+void warn(const std::string& message) { std::fputs(("warning: " + message + "\n").c_str(), stderr); }
+
+void flush_output() {
+  if (std::fflush(stdout) != 0)
+    throw std::system_error(errno, std::generic_category(), "cannot write standard output");
+  if (std::ferror(stdout) != 0) throw std::runtime_error("cannot write standard output");
 }
 
 std::string_view trim(std::string_view text) {
@@ -132,6 +153,10 @@ std::string lower_case(std::string text) {
   std::ranges::transform(text, text.begin(),
                          [](char byte) { return std::tolower(byte, std::locale::classic()); });
   return text;
+}
+
+std::string folded(const std::string& text) {
+  return mapped(text, UTF8PROC_COMPOSE | UTF8PROC_COMPAT | UTF8PROC_CASEFOLD).value_or(text);
 }
 
 }  // namespace examples

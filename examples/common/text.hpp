@@ -1,4 +1,4 @@
-// Reading UTF-8 text.
+// Reading UTF-8 text, and writing messages.
 #pragma once
 
 #include <cstdint>
@@ -14,15 +14,25 @@ using Strings = std::vector<std::string>;
 /// The most characters or words in one sequence. A batch's memory grows with its tokens.
 inline constexpr std::size_t longest_sequence = 2000;
 
+/// Unicode can store "é" as one character, or as "e" and an accent. `composed` reads both as the first (NFC).
+enum class Accents : std::uint8_t { composed, as_typed };
+
 /// The lines of a file, or of standard input for "-", without line ends or byte-order marks. Refuses a file
 /// that is missing, has no text, or is not UTF-8.
-Strings read_lines(const std::string& path);
+Strings read_lines(const std::string& path, Accents accents);
 
 /// A file of one sequence a line: its lines that are not blank, trimmed.
-Strings read_sequences(const std::string& path);
+Strings read_sequences(const std::string& path, Accents accents);
+
+std::string with_accents(const std::string& text, Accents accents);
 
 /// Such as "words.txt:12: problem", for `lines[index]`.
 std::runtime_error line_error(const std::string& path, std::size_t index, const std::string& problem);
+
+void warn(const std::string& message);
+
+/// Throws if any of standard output was lost, as on a full disk.
+void flush_output();
 
 std::string_view trim(std::string_view text);
 
@@ -42,5 +52,8 @@ bool has_only(std::string_view text, std::string_view allowed);
 
 /// Changes only A to Z.
 std::string lower_case(std::string text);
+
+/// Without differences of case or width, in any script.
+std::string folded(const std::string& text);
 
 }  // namespace examples

@@ -7,9 +7,8 @@
 
 #include <cmath>
 #include <csignal>
-#include <fstream>
 
-#include "outputs.hpp"
+#include "log.hpp"
 #include "progress.hpp"
 #include "session.hpp"
 #include "team.hpp"
@@ -35,24 +34,6 @@ struct Diverged : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// A CSV file with a row for each step. A resumed run adds to it.
-class Log {
- public:
-  Log(std::string path, bool append) : path_(std::move(path)) {
-    if (path_.empty()) return;
-    file_.open(path_, append ? std::ios::app | std::ios::ate : std::ios::out);
-    write(file_.tellp() > 0 ? "" : log_header);
-  }
-
-  void write(std::string_view text) {
-    if (!path_.empty() && !(file_ << text << std::flush)) throw std::runtime_error("cannot write " + path_);
-  }
-
- private:
-  std::string path_;
-  std::ofstream file_;
-};
-
 }  // namespace
 
 void Session::train(nn::Module& model, optim::Optimizer& optimizer, const Ids& items,
@@ -62,7 +43,7 @@ void Session::train(nn::Module& model, optim::Optimizer& optimizer, const Ids& i
   nn::Batcher& batcher = batcher_.emplace(
       Ids(items.size(), 1),
       nn::BatcherOptions{.batch_size = recipe_.batch, .seed = static_cast<std::uint64_t>(seed_)});
-  if (!resume_path_.empty()) batcher.restore(saved("batcher"));
+  if (!files_.resume.empty()) batcher.restore(saved("batcher"));
 
   run(model, optimizer, recipe_.epochs * batcher.size(), [&](std::int64_t /*step*/) {
     const Ids batch = batcher.next();
@@ -100,19 +81,34 @@ Session::Step Session::take_step(const std::vector<Tensor>& parameters, optim::O
   }
   optimizer.step();
   random_after_step_ = get_rng_state();
+  metadata_["figures"] = fmt::format("{},{:.6f},{:.6g},{}", optimizer.steps(), step.loss, step.lr, tokens);
   if (batcher_) metadata_["batcher"] = batcher_->state();
   return step;
 }
 
 // As of the last whole step, should the next one have begun.
 void Session::save(const nn::Module& model, const optim::Optimizer& optimizer) {
-  if (save_path_.empty()) save_path_ = command_.name + "-interrupted.safetensors";
   if (team_->rank() > 0) return;
+  if (checkpoint_path().empty()) spare_checkpoint_ = claim_fresh_checkpoint(command_.name + "-interrupted");
   metadata_["example"] = command_.name;
   for (const Flag& flag : saved_flags_) metadata_[flag.name] = flag.get();
   std::erase_if(metadata_, [](const auto& entry) { return entry.first.starts_with("weft."); });
   set_rng_state(random_after_step_);
-  nn::save_checkpoint(save_path_, model, optimizer, metadata_);
+  nn::save_checkpoint(checkpoint_path(), model, optimizer, metadata_);
+}
+
+// A run may be killed with no time to save, as mpirun's processes are soon after Ctrl-C. So even one without
+// --save keeps a checkpoint, though it need not fail for want of that.
+void Session::save_on_the_way(const nn::Module& model, const optim::Optimizer& optimizer,
+                              const Progress& progress) {
+  const bool is_first = files_.save.empty() && !has_contents(spare_checkpoint_);
+  try {
+    save(model, optimizer);
+    if (is_first) progress.note("should this run be killed, go on with --resume " + checkpoint_path());
+  } catch (const std::exception& error) {
+    if (!files_.save.empty()) throw;
+    warn(describe(error));
+  }
 }
 
 void Session::run(nn::Module& model, optim::Optimizer& optimizer, std::int64_t steps, const LossAt& loss_at) {
@@ -122,7 +118,7 @@ void Session::run(nn::Module& model, optim::Optimizer& optimizer, std::int64_t s
   metadata_.try_emplace("digest", digest);
   keep("digest", digest, "contents differ");
   model.to(device());
-  if (!resume_path_.empty()) nn::load_checkpoint(resume_path_, model, optimizer);
+  if (!files_.resume.empty()) nn::load_checkpoint(files_.resume, model, optimizer);
   if (team_->world) team_->world->broadcast_parameters(model);
   // A short run keeps most of its steps for the cosine.
   optimizer.set_schedule(optim::cosine_schedule(
@@ -131,7 +127,7 @@ void Session::run(nn::Module& model, optim::Optimizer& optimizer, std::int64_t s
   const std::int64_t first_step = optimizer.steps();
   random_after_step_ = get_rng_state();
 
-  Log log(is_leader ? log_path_ : "", !resume_path_.empty());
+  Log log(is_leader ? files_.log : "", {first_step, metadata_["figures"]}, files_.overwrite);
   fmt::print(
       "training {} parameters on {}{}\n", model.parameter_count(), to_string(device()),
       team_->size() > 1 ? fmt::format(", in {} processes (threads: {})", team_->size(), num_threads()) : "");
@@ -140,14 +136,13 @@ void Session::run(nn::Module& model, optim::Optimizer& optimizer, std::int64_t s
   bool is_stopped = false;
   try {
     for (double saved_at = 0; optimizer.steps() < steps && !is_stopped;) {
-      const auto [loss, lr, tokens] = take_step(parameters, optimizer, loss_at);
-      if (!save_path_.empty() && progress.seconds() - saved_at >= save_every_) {
-        save(model, optimizer);
+      const Step step = take_step(parameters, optimizer, loss_at);
+      if (progress.seconds() - saved_at >= save_every_) {
+        save_on_the_way(model, optimizer, progress);
         saved_at = progress.seconds();
       }
-      log.write(fmt::format("{},{:.6f},{:.6g},{},{:.3f}\n", optimizer.steps(), loss, lr, tokens,
-                            progress.seconds()));
-      progress.step(loss, tokens);
+      log.add_row(metadata_["figures"], progress.seconds());
+      progress.step(step.loss, step.tokens);
       is_stopped = team_->sum(stop_signal) > 0;
     }
   } catch (const Diverged&) {
@@ -156,15 +151,17 @@ void Session::run(nn::Module& model, optim::Optimizer& optimizer, std::int64_t s
     if (!is_leader || optimizer.steps() == first_step) throw;
     save(model, optimizer);
     throw std::runtime_error(fmt::format("{}; go on from step {} with --resume {}", describe(error),
-                                         optimizer.steps(), save_path_));
+                                         optimizer.steps(), checkpoint_path()));
   }
 
-  if (is_stopped || !save_path_.empty()) save(model, optimizer);
+  const bool keeps_model = is_stopped || !files_.save.empty();
+  if (keeps_model) save(model, optimizer);
   team_.reset();
   handle_signals(SIG_DFL);
   progress.finish();
-  if (!save_path_.empty()) fmt::print("saved {}\n", save_path_);
-  if (is_stopped) fmt::print("stopped at step {}; go on with --resume {}\n", optimizer.steps(), save_path_);
+  if (keeps_model) fmt::print("saved {}\n", checkpoint_path());
+  if (is_stopped)
+    fmt::print("stopped at step {}; go on with --resume {}\n", optimizer.steps(), checkpoint_path());
   if (is_stopped || !is_leader) std::exit(is_stopped ? 128 + SIGINT : 0);
   model.eval();
 }

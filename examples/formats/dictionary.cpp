@@ -5,9 +5,16 @@
 #include <algorithm>
 
 #include "../common/vocabulary.hpp"
+#include "table.hpp"
 
 namespace examples {
 namespace {
+
+std::string replaced(std::string text, std::string_view from, std::string_view to) {
+  for (std::size_t at = 0; (at = text.find(from, at)) != std::string::npos;)
+    text.replace(at, from.size(), to);
+  return text;
+}
 
 std::string without_variant(const std::string& word) {
   const std::size_t open = word.rfind('(');
@@ -21,28 +28,93 @@ std::string without_stress(std::string sound) {
   return sound;
 }
 
+// Without its comment, and with plain spaces in place of those that do not break or are wide.
+std::string tidied(std::string line) {
+  if (trim(line).starts_with(";;;")) return "";
+  line = replaced(replaced(line, "\u00A0", " "), "\u3000", " ");
+  line = ' ' + join(tab_cells(line), "\t");
+  return line.substr(0, std::min(line.find(" #"), line.find("\t#")));
+}
+
+// After a tab come all the sounds, or one in each cell. Anything else is a column of some other kind.
+bool has_other_columns(const Row& row) {
+  const auto is_number = [](const std::string& text) { return has_only(text, "0123456789."); };
+  const auto is_chance = [&](const std::string& text) {
+    return text.size() > 2 && text[1] == '.' && is_number(text);
+  };
+  const bool has_many_cells = row.has_tabs && row.cells.size() > 2;
+  return std::ranges::any_of(row.labels, is_chance) ||
+         (has_many_cells &&
+          (row.labels.size() >= row.cells.size() || std::ranges::any_of(row.labels, is_number)));
+}
+
+// Slips that each line alone would hide.
+void check_layout(const Rows& rows, const std::string& path) {
+  const auto holds_for_most = [&](const auto& test) {
+    return rows.size() >= 10 && 10 * std::ranges::count_if(rows, test) >= 9 * std::ssize(rows);
+  };
+  if (holds_for_most([](const Row& row) { return row.word.find_first_of(",;") != std::string::npos; }))
+    throw std::runtime_error(path + ": expected a tab or spaces after each word, not a comma or a semicolon");
+  Vocabulary sounds;
+  for (const Row& row : rows) sounds.add(row.labels);
+  if (holds_for_most([](const Row& row) { return row.labels.size() == 1; }) &&
+      10 * sounds.size() >= 9 * std::ssize(rows)) {
+    throw std::runtime_error(path +
+                             ": expected each word and then its sounds with spaces between them, but "
+                             "the second column is in one piece");
+  }
+}
+
+Rows read_rows(const std::string& path, Accents accents) {
+  Strings lines = read_lines(path, accents);
+  std::ranges::transform(lines, lines.begin(), tidied);
+  Rows rows = rows_of(lines);
+  const std::optional<Columns> heading = take_heading(
+      rows, {"sounds", "pronunciation", "pronunciations", "phones", "phonemes", "transcription", "ipa"});
+  const auto follows_heading = [&](const Row& row) {
+    return heading && row.has_tabs && row.cells.size() == heading->count;
+  };
+  for (Row& row : rows) {
+    row.word = join(words(row.cells[follows_heading(row) ? heading->word : 0]), " ");
+    row.labels = words(follows_heading(row) ? row.cells[heading->label]
+                                            : join({row.cells.begin() + 1, row.cells.end()}, " "));
+  }
+
+  const LabelSet sounds(rows, path);
+  if (!heading) sounds.pass_over_titles(rows);
+  for (const Row& row : rows) {
+    if (row.labels.empty())
+      throw line_error(path, row.line, "expected a word and its sounds, with a tab or spaces between them");
+    if (!follows_heading(row) && has_other_columns(row)) {
+      throw line_error(path, row.line,
+                       "expected only a word and its sounds; for more columns, use tabs and a "
+                       "heading that names 'word' and 'sounds'");
+    }
+  }
+  check_layout(rows, path);
+  sounds.check(rows);
+  return rows;
+}
+
 }  // namespace
 
-std::vector<DictionaryEntry> read_dictionary(const std::string& path) {
-  const Strings lines = read_lines(path);
+std::string headword(const std::string& word, Accents accents) {
+  if (accents == Accents::as_typed) return lower_case(word);
+  return lower_case(replaced(replaced(replaced(word, "’", "'"), "（", "("), "）", ")"));
+}
+
+std::vector<DictionaryEntry> read_dictionary(const std::string& path, Accents accents) {
   std::vector<DictionaryEntry> entries;
   Vocabulary seen;
-  for (std::size_t i = 0; i < lines.size(); ++i) {
-    Strings fields = words(lines[i]);
-    fields.erase(
-        std::ranges::find_if(fields, [](const std::string& field) { return field.starts_with('#'); }),
-        fields.end());
-    if (fields.empty() || fields[0].starts_with(";;;")) continue;
-    if (fields.size() == 1)
-      throw line_error(path, i, "expected a word and its sounds, with spaces between them");
-    if (std::max(characters(fields[0]).size(), fields.size() - 1) > longest_sequence) {
-      throw line_error(path, i,
+  for (const Row& row : read_rows(path, accents)) {
+    if (std::max(characters(row.word).size(), row.labels.size()) > longest_sequence) {
+      throw line_error(path, row.line,
                        fmt::format("expected at most {} letters or sounds a word", longest_sequence));
     }
 
-    const std::string word = lower_case(without_variant(fields[0]));
-    Strings sounds(fields.size() - 1);
-    std::transform(fields.begin() + 1, fields.end(), sounds.begin(), without_stress);
+    const std::string word = without_variant(headword(row.word, accents));
+    Strings sounds = row.labels;
+    std::ranges::transform(sounds, sounds.begin(), without_stress);
     if (!seen.contains(word)) entries.push_back({word, {}});
     seen.add(word);
     std::vector<Strings>& known = entries[seen.id(word)].pronunciations;

@@ -13,8 +13,11 @@ struct DictionaryEntry {
   std::vector<Strings> pronunciations;
 };
 
-/// Lines of a word and its sounds, as in CMUdict. Words are lower-cased, `word(2)` joins `word`, and the
-/// digits that mark stress are dropped.
-std::vector<DictionaryEntry> read_dictionary(const std::string& path);
+/// A word as a dictionary lists it: in lower case, with plain apostrophes and brackets.
+std::string headword(const std::string& word, Accents accents);
+
+/// Lines of a word and its sounds, as in CMUdict. Before a tab, a word may hold spaces. Words are
+/// lower-cased, `word(2)` joins `word`, and the digits that mark stress are dropped.
+std::vector<DictionaryEntry> read_dictionary(const std::string& path, Accents accents);
 
 }  // namespace examples

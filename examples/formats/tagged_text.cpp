@@ -3,14 +3,28 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <tuple>
 #include <utility>
 
+#include "table.hpp"
+
 namespace examples {
 namespace {
 
-bool is_conllu(const Strings& fields) { return fields.size() >= 4 && has_only(fields[0], "0123456789-."); }
+bool is_number(const std::string& text) { return has_only(text, "0123456789-."); }
+
+bool is_conllu(const Strings& fields) { return fields.size() >= 4 && is_number(fields[0]); }
+
+template <class Test>
+bool holds_for_most(const Rows& rows, const Test& test) {
+  std::int64_t balance = 0;
+  for (const Row& row : rows) {
+    if (!row.starts_with_hash()) balance += test(row) ? 1 : -1;
+  }
+  return balance > 0;
+}
 
 // B begins a span and I goes on with it. Some data also marks the last word, E or L, and a single one, S or
 // U.
@@ -26,16 +40,15 @@ void add_word(TaggedSentence& sentence, std::string_view word, std::string_view 
         path, line,
         fmt::format("expected at most {} words a sentence, and then an empty line", longest_sequence));
   }
-  sentence.words.emplace_back(trim(word));
-  sentence.tags.emplace_back(trim(tag));
+  sentence.words.emplace_back(word);
+  sentence.tags.emplace_back(tag);
 }
 
 std::vector<TaggedSentence> from_conllu(const Strings& lines, const std::string& path) {
   std::vector<TaggedSentence> sentences;
   for (std::size_t i = 0; i < lines.size(); ++i) {
-    const std::string_view line = trim(lines[i]);
-    if (line.empty() || line.starts_with('#')) continue;
-    const Strings fields = split(line, '\t');
+    const Strings fields = tab_cells(trim(lines[i]));
+    if (fields[0].empty() || fields[0].starts_with('#')) continue;
     if (!is_conllu(fields)) {
       throw line_error(path, i, "expected CoNLL-U: an id, a word, a lemma and a tag, with tabs between them");
     }
@@ -54,48 +67,81 @@ std::vector<TaggedSentence> from_conllu(const Strings& lines, const std::string&
   return sentences;
 }
 
-// Where tabs part the columns, a word may hold spaces.
-Strings columns_of(std::string_view line) {
-  if (line.find('\t') == std::string_view::npos) return words(line);
-  Strings columns = split(line, '\t');
-  std::erase_if(columns, [](const std::string& column) { return trim(column).empty(); });
-  return columns;
+// Without a heading: the word first and the tag last, among as many columns as most rows have.
+Columns usual_columns(const Rows& rows) {
+  std::map<std::size_t, std::size_t> rows_with{{2, 0}};
+  for (const Row& row : rows) rows_with[row.cells.size()] += row.starts_with_hash() ? 0 : 1;
+  const auto commonest =
+      std::ranges::max_element(rows_with, {}, [](const auto& entry) { return entry.second; });
+  const std::size_t count = std::max<std::size_t>(commonest->first, 2);
+  return {.word = 0, .label = count - 1, .count = count};
 }
 
-bool is_heading(const Strings& columns) {
-  static const std::set<std::string> names{"word", "words", "token", "tokens",
-                                           "tag",  "tags",  "label", "labels"};
-  return std::ranges::all_of(columns,
-                             [](const std::string& name) { return names.contains(lower_case(name)); });
-}
-
-std::vector<TaggedSentence> from_two_columns(const Strings& lines, const std::string& path) {
-  std::vector<TaggedSentence> sentences;
+// A '#' before a sentence starts a comment, unless the row reads as the word '#' or a hashtag with its tag.
+Rows without_comments(const Rows& rows, Columns columns, const LabelSet& tags) {
+  Rows kept;
   bool starts_sentence = true;
-  bool has_tags_first = true;
-  for (std::size_t i = 0; i < lines.size(); ++i) {
-    const Strings columns = columns_of(trim(lines[i]));
-    if (columns.empty() || columns[0] == "-DOCSTART-") {
-      starts_sentence = true;
-      continue;
-    }
-    const bool is_comment = starts_sentence && columns.size() != 2 && columns[0].starts_with('#');
-    if (is_comment || (sentences.empty() && is_heading(columns))) continue;
-    if (columns.size() != 2) {
+  for (const Row& row : rows) {
+    starts_sentence = starts_sentence || row.follows_gap || row.cells[0] == "-DOCSTART-";
+    const bool is_comment = starts_sentence && row.starts_with_hash() &&
+                            (row.cells.size() != columns.count || tags.is_foreign(row));
+    if (is_comment || row.cells[0] == "-DOCSTART-") continue;
+    kept.push_back(row);
+    kept.back().follows_gap = std::exchange(starts_sentence, false);
+  }
+  return kept;
+}
+
+// Refuses a file whose first column is plainly not its words, or whose last is not its tags.
+void check_order(const Rows& rows, Columns columns, const std::string& path) {
+  std::set<std::string> words, tags;
+  for (const Row& row : rows) {
+    words.insert(row.word);
+    tags.insert(row.labels[0]);
+  }
+  const auto refuse = [&](const char* problem) {
+    throw std::runtime_error(
+        fmt::format("{}: expected each word first and its tag last, but {}; a heading that names 'word' and "
+                    "'tag' can say "
+                    "where they are",
+                    path, problem));
+  };
+  const auto is_span_tag = [](const std::string& text) { return text == "O" || is_in_span(text); };
+  if (std::ranges::all_of(words, is_span_tag) || tags.size() > 2 * words.size())
+    refuse("the first column holds the tags");
+  if (columns.count == 2) return;
+  if (holds_for_most(rows, [](const Row& row) { return is_number(row.word); }))
+    refuse("the first column holds numbers");
+  const std::string& last = rows.back().labels[0];
+  const auto others = std::ranges::count_if(rows, [&](const Row& row) { return row.labels[0] != last; });
+  if (rows.size() >= 10 && others <= 1 && last != "O") refuse("the last column hardly changes");
+}
+
+std::vector<TaggedSentence> from_columns(Rows rows, std::optional<Columns> heading, const std::string& path) {
+  const Columns columns = heading ? *heading : usual_columns(rows);
+  for (Row& row : rows) {
+    const bool is_whole = row.cells.size() == columns.count;
+    row.word = row.cells[is_whole ? columns.word : 0];
+    if (row.cells.size() > 1) row.labels = {is_whole ? row.cells[columns.label] : row.cells.back()};
+  }
+  const LabelSet tags(rows, path);
+  rows = without_comments(rows, columns, tags);
+  if (!heading) tags.pass_over_titles(rows);
+
+  std::vector<TaggedSentence> sentences;
+  for (const Row& row : rows) {
+    if (row.cells.size() != columns.count) {
       throw line_error(
-          path, i,
-          fmt::format("expected CoNLL-U with tabs, or 2 columns, a word and its tag, with a tab or "
+          path, row.line,
+          fmt::format("expected CoNLL-U with tabs, or {} columns from a word to its tag, with tabs or "
                       "spaces between them, but got {}",
-                      columns.size()));
+                      columns.count, row.cells.size()));
     }
-    if (std::exchange(starts_sentence, false)) sentences.emplace_back();
-    add_word(sentences.back(), columns[0], columns[1], path, i);
-    has_tags_first = has_tags_first && (columns[0] == "O" || is_in_span(columns[0]));
+    if (row.follows_gap || sentences.empty()) sentences.emplace_back();
+    add_word(sentences.back(), row.word, row.labels[0], path, row.line);
   }
-  if (has_tags_first && !sentences.empty()) {
-    throw std::runtime_error(path +
-                             ": expected each word before its tag, but the first column holds the tags");
-  }
+  if (!heading && !rows.empty()) check_order(rows, columns, path);
+  tags.check(rows);
   return sentences;
 }
 
@@ -121,13 +167,14 @@ std::set<Span> spans_of(const Strings& tags) {
 
 }  // namespace
 
-std::vector<TaggedSentence> read_tagged(const std::string& path) {
-  const Strings lines = read_lines(path);
-  const auto first = std::ranges::find_if(
-      lines, [](const std::string& line) { return !trim(line).empty() && !trim(line).starts_with('#'); });
-  const bool has_two_columns = first != lines.end() && !is_conllu(split(trim(*first), '\t'));
+std::vector<TaggedSentence> read_tagged(const std::string& path, Accents accents) {
+  const Strings lines = read_lines(path, accents);
+  Rows rows = rows_of(lines);
+  const std::optional<Columns> heading = take_heading(rows, {"tag", "tags", "label", "labels"});
+  const bool has_ids =
+      holds_for_most(rows, [](const Row& row) { return row.has_tabs && is_conllu(row.cells); });
   std::vector<TaggedSentence> sentences =
-      has_two_columns ? from_two_columns(lines, path) : from_conllu(lines, path);
+      has_ids && !heading ? from_conllu(lines, path) : from_columns(std::move(rows), heading, path);
   if (sentences.empty()) throw std::runtime_error(path + " has no sentences");
   return sentences;
 }

@@ -106,22 +106,47 @@ class Tagger(Example):
         Path("verbs").write_text("I PRON\nsee VERB\n")
         self.assertEqual(list(self.scores(f"verbs verbs {SMALL_TAGGER} --epochs 1")), ["accuracy"])
 
-    def test_two_columns_as_people_save_them(self) -> None:
-        def model_of(text: str) -> bytes:
-            Path("other").write_bytes(text.encode())
-            self.output(f"other train {SMALL_TAGGER} --epochs 1 --save model")
-            return Path("model").read_bytes()
+    def model_of(self, text: str) -> bytes:
+        Path("other").write_bytes(text.encode())
+        self.output(f"other train {SMALL_TAGGER} --epochs 1 --save model --overwrite")
+        return Path("model").read_bytes()
 
-        tabs = entities().replace(" ", "\t")
-        clean = model_of(entities())
-        self.assertEqual(model_of("\ufeffToken\tTag\r\n" + tabs.replace("\n", "\t\r\n")), clean)
-        self.assertEqual(model_of("-DOCSTART- O\n\n" + tabs.replace("\n\n", "\n\n\n# id = 1\n")), clean)
+    def test_columns_as_people_save_them(self) -> None:
+        plain = entities() + '\n, O\n" O\n, O\n" O\n'
+        tabs = plain.replace(" ", "\t")
+        clean = self.model_of(plain)
+        for text in (
+            "\ufeffToken\tTag\r\n" + tabs.replace("\n", "\t\r\n"),
+            "-DOCSTART- O\n\n" + tabs.replace("\n\n", "\n\n\n# id = 1\n"),
+            plain.replace("\n\n", "\n\n# id=1\n"),
+            "-DOCSTART- -X- -X- O\n\n" + plain.replace(" ", " NN I-NP "),
+            "-DOCSTART-\t-X-\t-X-\tO\n\n" + plain.replace(" ", "\tNN\tI-NP\t"),
+            tabs.replace('"', '""""').replace(",", '","'),
+            "Tag\tRemark\tWord\n" + re.sub(r"(\S+) (\S+)", r"\2\tchecked\t\1", plain),
+            *(title + text for title in ("Training data\n", "NER DATA\n\n") for text in (plain, tabs)),
+        ):
+            self.assertEqual(self.model_of(text), clean, text[:60])
+
+    def test_a_first_word_with_a_tag_of_its_own_is_kept(self) -> None:
+        for text in ("Oh INTJ\nsee VERB\nsee VERB\n", "1996\tCD\tI-NP\tB-DATE\n" + "see\tVB\tI-VP\tO\n" * 2):
+            Path("other").write_text(text)
+            result = self.result(f"other other {SMALL_TAGGER} --epochs 1", "")
+            self.assertEqual(result.stderr, "")
+            self.assertIn("tags: 2\n", result.stdout)
+
+    def test_doubtful_lines_are_reported(self) -> None:
+        Path("other").write_text("Training data\n" + entities() + "ann B-PER.\n")
+        warnings = self.result(f"other train {SMALL_TAGGER} --epochs 1", "").stderr
+        self.assertIn("other:1: passed over as a title", warnings)
+        self.assertIn("'B-PER.' occurs only here; is it 'B-PER'?", warnings)
 
     def test_bad_files_get_one_line(self) -> None:
         messages = {
             "see O\nann NNP B-PER\n": "bad:2: expected CoNLL-U with tabs, or 2 columns",
             "see,O\n": "but got 1",
             "O see\nB-PER ann\n": "the first column holds the tags",
+            "1 see O\n2 ann B-PER\n": "the first column holds numbers",
+            "see O checked\n" * 10: "the last column hardly changes",
             "see O\n" * 2001: "bad:2001: expected at most 2000 words",
         }
         for text, message in messages.items():
