@@ -1,43 +1,49 @@
-"""Checks that the programs and files of every release in releases.toml still work."""
+"""Checks that the last release's manual still holds, and that the files of every release still open."""
 
 import argparse
 import os
+import subprocess
 import sys
+import tomllib
+from collections.abc import Iterator
 from pathlib import Path
 
-import interface
-import released_programs
+import released_manual
 import stored_files
-from releases import HERE, releases
 
-CHECKS = {
-    "interface": interface.faults,
-    "files": stored_files.faults,
-    "flags": stored_files.refused_flags,
-    "programs": released_programs.faults,
-}
+HERE = Path(__file__).resolve().parent
+
+
+def report(title: str, check: Iterator[str]) -> bool:
+    faults = list(check)
+    print(*faults, f"{title}: {'BROKEN' if faults else 'kept'}", sep="\n", flush=True)
+    return not faults
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./run compatibility", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=CHECKS, default=CHECKS)
+    parser.add_argument("--only", choices=("files", "manual"))
     parser.add_argument("--build", type=Path, required=True, help="Meson's build folder")
-    parser.add_argument("--record", metavar="VERSION", help="write the files of a new release instead")
+    parser.add_argument("--record", action="store_true", help="write this commit's files, for a new release")
     options = parser.parse_args()
     build = options.build.resolve()
     os.environ["OMP_WAIT_POLICY"] = "passive"  # programs run side by side
     if options.record:
-        return stored_files.record(build, HERE / options.record)
+        commit = subprocess.check_output(["git", "-C", HERE, "rev-parse", "--short", "HEAD"], text=True)
+        return stored_files.record(build, HERE / commit.strip())
 
-    is_broken = False
-    for release in releases():
-        for name in options.only:
-            faults = list(CHECKS[name](release, build))
-            print(
-                *faults, f"{release.version}, {name}: {'BROKEN' if faults else 'kept'}", sep="\n", flush=True
-            )
-            is_broken |= bool(faults)
-    sys.exit(is_broken)
+    releases = tomllib.loads((HERE / "releases.toml").read_text())["release"]
+    checks = {}
+    if options.only != "manual":
+        for commit in (release["commit"] for release in releases):
+            checks[f"files of {commit}"] = stored_files.faults(build, HERE / commit)
+    if options.only != "files":
+        last = releases[-1]
+        checks[f"manual of {last['commit']}"] = released_manual.faults(
+            build, last["commit"], last.get("broken", {})
+        )
+    verdicts = [report(title, check) for title, check in checks.items()]
+    sys.exit(not all(verdicts))
 
 
 if __name__ == "__main__":

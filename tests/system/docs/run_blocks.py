@@ -12,10 +12,12 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[3]
+INCLUDES = [*ROOT.glob("*/include"), *ROOT.glob("nn/*/include")]
 BLOCK = re.compile(r"^( *<!-- compile only: [^\n]+ -->\s*\n)? *```cpp\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
 
 
@@ -26,8 +28,7 @@ class Block:
     runs: bool
 
 
-def blocks_of(page: Path) -> Iterator[Block]:
-    text, name = page.read_text(encoding="utf-8"), page.resolve().relative_to(ROOT)
+def blocks_of(text: str, name: str) -> Iterator[Block]:
     for match in BLOCK.finditer(text):
         line = text.count("\n", 0, match.start(2)) + 1
         yield Block(f"{name}:{line}", f'#line {line} "{name}"\n{match[2]}', runs=match[1] is None)
@@ -69,6 +70,17 @@ def failures(source: str, blocks: list[Block], compiler: list[str], libraries: l
                 yield f"{block.place}: ended with status {result.returncode}\n{result.stderr.decode()}"
 
 
+def faults(blocks: list[Block], compiler: str, build: Path) -> list[str]:
+    command = [*compiler.split(), *(f"-I{folder}" for folder in INCLUDES), "-std=c++20"]
+    libraries = link_flags(build.resolve())
+    programs = [block for block in blocks if "int main(" in block.code]
+    fragments = [block for block in blocks if block not in programs]
+    sources = [(as_one_program(fragments), fragments), *((block.code, [block]) for block in programs)]
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        found = pool.map(lambda job: list(failures(job[0], job[1], command, libraries)), sources)
+        return [fault for own in found for fault in own]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pages", nargs="*", type=Path, default=[ROOT / "README.md", *ROOT.glob("docs/*.md")])
@@ -76,17 +88,14 @@ def main() -> None:
     parser.add_argument("--compiler", default="g++")
     options = parser.parse_args()
 
-    includes = [f"-I{folder}" for pattern in ("*/include", "nn/*/include") for folder in ROOT.glob(pattern)]
-    compiler = [*options.compiler.split(), *includes, "-std=c++20"]
-    libraries = link_flags(options.build.resolve())
-    blocks = [block for page in options.pages for block in blocks_of(page)]
-    programs = [block for block in blocks if "int main(" in block.code]
-    fragments = [block for block in blocks if block not in programs]
-
-    sources = [(as_one_program(fragments), fragments), *((block.code, [block]) for block in programs)]
-    faults = [fault for source, own in sources for fault in failures(source, own, compiler, libraries)]
+    blocks = [
+        block
+        for page in options.pages
+        for block in blocks_of(page.read_text(encoding="utf-8"), str(page.resolve().relative_to(ROOT)))
+    ]
+    found = faults(blocks, options.compiler, options.build)
     print(f"{len(blocks)} blocks, of which {sum(not block.runs for block in blocks)} are only compiled")
-    sys.exit("\n".join(faults) or not blocks)
+    sys.exit("\n".join(found) or not blocks)
 
 
 if __name__ == "__main__":
