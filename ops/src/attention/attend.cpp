@@ -89,62 +89,54 @@ class Call {
   Attention problem_;
 };
 
-// Its inputs are the query, the key, the value and the bias.
-struct AttentionDerivative {
-  std::array<Saved, 4> saved;
+struct FusedAttention {
   AttentionPlan plan;
-  RandomState stream;
-  Tensor statistics;
+  RandomState stream = plan.draw_stream();
+  Tensor statistics{};
+  Saved result{};
 
-  void operator()(Backward& back, const Tensor& context) const {
-    const QueryKeyValue in{*saved[0], *saved[1], *saved[2]};
-    const Tensor& bias = *saved[3];
-    if (back.is_recorded()) {
-      differentiate_twin(back, {in[0], in[1], in[2], bias}, [this](const std::vector<Tensor>& inputs) {
-        AttentionPlan again = plan;
-        again.bias = inputs[3];
-        return attend_plainly(inputs[0], inputs[1], inputs[2], again, stream);
-      });
-      return;
-    }
+  Tensor twin(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& bias) const {
+    AttentionPlan with_bias = plan;
+    with_bias.bias = bias;
+    return attend_plainly(query, key, value, with_bias, stream);
+  }
 
+  Tensor forward(FusedKernels& kernels, const Tensor& query, const Tensor& key, const Tensor& value,
+                 const Tensor& /*bias*/) {
+    const QueryKeyValue in{query, key, value};
+    Tensor context = allocate_like(query, {query.size(0), plan.heads * head_width(in, 2, plan)});
+    statistics = allocate_like(query, {query.size(0), plan.heads, 2});
+    if (!kernels.attention(Call(in, plan, stream, context, statistics).problem())) return {};
+    if (is_tracked({query, key, value, plan.bias})) result = Saved(context.detach());
+    return context;
+  }
+
+  void backward(FusedKernels& kernels, Backward& back, const Saved& query, const Saved& key,
+                const Saved& value, const Saved& saved_bias) const {
+    const QueryKeyValue in{*query, *key, *value};
+    const Tensor& bias = *saved_bias;
     QueryKeyValue grads;
     for (std::size_t i = 0; i < 3; ++i) grads[i] = in[i].defined() ? allocate_like(in[i]) : Tensor();
     Tensor grad_bias = back.needs(3) ? filled(plan.score_shape(), 0, bias.dtype(), bias.device()) : Tensor();
     const Tensor grad_context = compact(back.grad());
-    backend_of(context).fused()->attention_backward(Call(in, plan, stream, context, statistics).problem(),
-                                                    {.context = data_of(grad_context),
-                                                     .query = head_rows(grads, 0),
-                                                     .key = head_rows(grads, 1),
-                                                     .value = head_rows(grads, 2),
-                                                     .bias = data_of(grad_bias)});
+    kernels.attention_backward(Call(in, plan, stream, *result, statistics).problem(),
+                               {.context = data_of(grad_context),
+                                .query = head_rows(grads, 0),
+                                .key = head_rows(grads, 1),
+                                .value = head_rows(grads, 2),
+                                .bias = data_of(grad_bias)});
     for (std::size_t i = 0; i < 3; ++i) back.give(i, std::move(grads[i]));
     back.give(3, std::move(grad_bias));
   }
 };
-
-Tensor run(const QueryKeyValue& in, const AttentionPlan& plan) {
-  const auto& [query, key, value] = in;
-  const RandomState stream = plan.draw_stream();
-  FusedKernels* kernels = fused_kernels(query);
-  Tensor context = allocate_like(query, {query.size(0), plan.heads * head_width(in, 2, plan)});
-  Tensor statistics = allocate_like(query, {query.size(0), plan.heads, 2});
-  if (kernels == nullptr || !kernels->attention(Call(in, plan, stream, context, statistics).problem())) {
-    return attend_plainly(query, key, value, plan, stream);
-  }
-  return record(std::move(context), {query, key, value, plan.bias},
-                AttentionDerivative{.saved = {Saved(query), Saved(key), Saved(value), Saved(plan.bias)},
-                                    .plan = plan,
-                                    .stream = stream,
-                                    .statistics = std::move(statistics)});
-}
 
 }  // namespace
 
 Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const AttentionPlan& plan) {
   const Op op("attention");
   // A bias that is trained has a gradient for each sequence anyway, so it may as well be laid out for each.
-  return run({query, key, value}, is_tracked({plan.bias, plan.key_bias}) ? with_one_bias(plan) : plan);
+  const AttentionPlan full = is_tracked({plan.bias, plan.key_bias}) ? with_one_bias(plan) : plan;
+  return run_fused(FusedAttention{full}, query, key, value, full.bias);
 }
 
 }  // namespace weft::detail
