@@ -72,3 +72,29 @@ TEST_CASE("fused_linear is its four ops, however the product is cut into blocks"
   const std::vector<Tensor> expected = grad(plain, in, start);
   for (int i = 0; i < (has_residual ? 4 : 3); ++i) CHECK(distance(actual[i], expected[i]) < 1e-10);
 }
+
+TEST_CASE("a few rows times a large matrix, in either layout and with any remainders") {
+  manual_seed(2);
+  const auto [depth, columns] = GENERATE(std::pair{263, 1013}, std::pair{64, 4200}, std::pair{1400, 192});
+  const bool by_columns = GENERATE(false, true);
+  const DType dtype = GENERATE(DType::float32, DType::float64);
+  const ThreadLimit one_share(1);
+  // Small integers make every order of the sums exact. More rows than 16 go through the packed kernel.
+  const auto drawn = [&](const Shape& shape) { return to(randint(-3, 4, shape), dtype); };
+  const Tensor a = slice(drawn({17, depth + 1}), 1, 1);
+  const Tensor weight = by_columns ? drawn({columns, depth}) : transpose(drawn({depth, columns}), 0, 1);
+  const Tensor bias = drawn({columns});
+  const Tensor expected = linear(a, weight, bias);
+  for (const std::int64_t rows : {1, 2, 4, 7, 16}) {
+    CAPTURE(depth, columns, by_columns, rows);
+    CHECK(equal(linear(narrow(a, 0, 0, rows), weight, bias), narrow(expected, 0, 0, rows)));
+  }
+  CHECK(equal(fused_linear(narrow(a, 0, 0, 3), weight, {}, {.activation = Activation::relu}),
+              relu(narrow(expected, 0, 0, 3) - bias)));
+
+  // The second product adds to the first one's result.
+  const Tensor x = drawn({2, columns}).requires_grad_();
+  const Tensor twice = matmul(x, weight) + matmul(x, clone(weight));
+  CHECK(equal(grad(twice, {x}, {.grad_outputs = {narrow(a, 0, 0, 2)}})[0],
+              2 * (narrow(expected, 0, 0, 2) - bias)));
+}

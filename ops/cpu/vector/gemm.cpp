@@ -1,7 +1,7 @@
 #include "ops/cpu/vector/gemm.hpp"
 
+#include "ops/cpu/vector/few_rows.hpp"
 #include "ops/cpu/vector/packing.hpp"
-#include "ops/cpu/vector/square.hpp"
 #include "ops/cpu/vector/sums.hpp"
 #include "ops/cpu/vector/tile.hpp"
 #include "ops/cpu/workspace.hpp"
@@ -25,50 +25,6 @@ template <class T>
 Workspace<T>& workspace() {
   static_assert(sizeof(Workspace<T>) <= workspace_bytes);
   return *static_cast<Workspace<T>*>(thread_workspace());
-}
-
-// A part, with its size made plain to the compiler where all parts are whole.
-template <bool Whole, class T>
-WEFT_INLINE Part<T> known(Part<T> part) {
-  return Whole ? Part<T>{part.offset, lane_count<T>} : part;
-}
-
-// One row's products with a vector's worth of columns. Taking them four at a time lets the merging of one
-// group's sums overlap the loads of the next.
-template <bool Whole, class T>
-WEFT_INLINE Lanes<T> dots_of(const Gemm<T>& gemm, std::int64_t row, Part<T> across) {
-  constexpr int group = std::min<int>(4, lane_count<T>);
-  return merge_sums<T, lane_count<T>, group>([&](int first) WEFT_INLINE_LAMBDA {
-    std::array<Lanes<T>, group> sums;
-#pragma GCC unroll 4
-    for (Lanes<T>& sum : sums) sum = 0;
-    const T* columns = gemm.b.data + (across.offset + first) * gemm.b.column_stride;
-    for (const Part<T> part : Parts<T>{gemm.depth}) {
-      const Part<T> down = known<Whole>(part);
-      const Lanes<T> factor = down.load(gemm.a.data + row * gemm.a.row_stride);
-#pragma GCC unroll 4
-      for (int i = 0; i < group; ++i) {
-        if (first + i >= across.count) continue;
-        sums[i] = mul_add(factor, down.load(columns + i * gemm.b.column_stride), sums[i]);
-      }
-    }
-    return merge_sums<T, group>([&](int i) WEFT_INLINE_LAMBDA { return sums[i]; });
-  });
-}
-
-// For a few rows times a transposed b, where packing would cost more than the product.
-template <bool Whole, class T>
-[[gnu::noinline]] void multiply_by_dots(const Gemm<T> gemm) {
-  const T* addend = gemm.accumulate ? gemm.out : gemm.bias;
-  const std::int64_t addend_stride = gemm.accumulate ? gemm.out_stride : 0;
-  for (const Part<T> part : Parts<T>{gemm.columns}) {
-    const Part<T> across = known<Whole>(part);
-    for (std::int64_t row = 0; row < gemm.rows; ++row) {
-      Lanes<T> dots = dots_of<Whole>(gemm, row, across);
-      if (addend != nullptr) dots = dots + across.load(addend + row * addend_stride);
-      across.store(gemm.out + row * gemm.out_stride, dots);
-    }
-  }
 }
 
 // A lone column would fill one lane of a tile. Its transpose is one row, which fills them all.
@@ -207,23 +163,21 @@ void Panels<T>::multiply_packed(const Gemm<T>& gemm, const T* panels) {
 
 template <class T>
 void Panels<T>::multiply(const Gemm<T>& gemm) {
+  if (gemm.columns == 0) return sum_rows_of_a(gemm);
   const bool packs = repays_packing(gemm);
   const std::int64_t vector_columns =
       gemm.b.column_stride == 1 ? gemm.columns - gemm.columns % lane_count<T> : 0;
-  if (!packs && vector_columns < gemm.columns && gemm.depth * vector_columns > small_b) {
+  if (FewRowsByColumns<T>::takes(gemm)) {
+    FewRowsByColumns<T>::multiply(gemm);
+  } else if (FewRowsByRows<T>::takes(gemm)) {
+    FewRowsByRows<T>::multiply(gemm);
+  } else if (!packs && vector_columns < gemm.columns && gemm.depth * vector_columns > small_b) {
     multiply(gemm.only_columns({0, vector_columns}));
     return multiply(gemm.only_columns({vector_columns, gemm.columns}));  // the last few, which fill no vector
-  }
-  if (gemm.columns == 0) return sum_rows_of_a(gemm);
-
-  const bool has_few_rows = gemm.rows <= 4;
-  if (gemm.depth == 0 || (vector_columns == gemm.columns && !packs)) {
+  } else if (gemm.depth == 0 || (vector_columns == gemm.columns && !packs)) {
     multiply_in_place(gemm);
-  } else if (!has_few_rows && gemm.columns == 1 && gemm.out_stride == 1 && gemm.b.row_stride == 1) {
+  } else if (gemm.rows > 4 && gemm.columns == 1 && gemm.out_stride == 1 && gemm.b.row_stride == 1) {
     multiply_column(gemm);
-  } else if (has_few_rows && gemm.a.column_stride == 1 && gemm.b.row_stride == 1) {
-    const bool whole = gemm.columns % lane_count<T> == 0 && gemm.depth % lane_count<T> == 0;
-    whole ? multiply_by_dots<true>(gemm) : multiply_by_dots<false>(gemm);
   } else {
     return multiply_blocked(gemm);  // which sums rows and finishes band by band
   }
