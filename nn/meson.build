@@ -1,5 +1,6 @@
 nn_sources = files(
   'src/decoding/beam_search.cpp',
+  'src/decoding/key_table.cpp',
   'src/decoding/kv_cache.cpp',
   'src/decoding/memory_record.cpp',
   'src/decoding/sampling.cpp',

@@ -48,6 +48,7 @@ TEST_CASE("a cache follows its sequences through any appending, reordering, trun
   const AttentionOptions options{.is_causal = true, .enable_gqa = true, .window = 6};
   nn::KVCache cache;
   nn::KVCache abandoned;
+  const bool frees_keys = GENERATE(false, true);
   std::vector<Tensor> pasts(3, doubles({0, 1, 4}));
   for (int round = 0; round < 60; ++round) {
     const Lengths added = random_lengths(std::ssize(pasts), 0, between(1, 3));
@@ -61,6 +62,7 @@ TEST_CASE("a cache follows its sequences through any appending, reordering, trun
                      scaled_dot_product_attention(query, all, all.with_data(-all.data()), options).data()) <
             1e-10);
 
+    if (frees_keys) cache.keep_last(between(8, 12));
     if (round % 3 == 0) {
       const Lengths parents = random_lengths(between(1, 5), 0, all.size() - 1);
       cache.reorder(from_vector(parents));
@@ -68,7 +70,10 @@ TEST_CASE("a cache follows its sequences through any appending, reordering, trun
       for (const std::int64_t parent : parents) pasts.push_back(unpack_sequence(all)[parent]);
     } else if (round % 7 == 0) {
       Lengths kept;
-      for (Tensor& past : pasts) past = narrow(past, 0, 0, kept.emplace_back(between(0, past.size(0))));
+      for (Tensor& past : pasts) {
+        const std::int64_t least = frees_keys ? std::max<std::int64_t>(past.size(0) - 3, 0) : 0;
+        past = narrow(past, 0, 0, kept.emplace_back(between(least, past.size(0))));
+      }
       cache.truncate(kept);
     } else if (round % 5 == 0) {
       abandoned = std::exchange(cache, cache.clone());
@@ -248,4 +253,64 @@ TEST_CASE("a slot that is used twice in a step is refused") {
     cache.attend(2, none, none, none);
   }
   CHECK(cache.lengths() == Lengths{3});
+}
+
+TEST_CASE("20,000 tokens go through a window in flat memory, and match recomputation") {
+  manual_seed(5);
+  constexpr std::int64_t window = 5;
+  constexpr std::int64_t beams = 4;
+  const AttentionOptions options{.is_causal = true, .window = window};
+  const Tensor tokens = randn({101, beams, 1, 128});
+  const Tensor parents = randint(beams, {20000, beams});
+  const SequenceLayout one_each(Lengths(beams, 1));
+  const SequenceLayout windows(Lengths(beams, window));
+
+  const PeakGrowth peak;
+  nn::KVCache cache;
+  Tensor recent = zeros({beams, window, 1, 128});
+  for (std::int64_t t = 0; t < parents.size(0); ++t) {
+    const PackedSequence now(tokens[t % tokens.size(0)], one_each);
+    const Tensor cached = cache.attend(0, now, now, now, options).data();
+    recent = cat({slice(recent, 1, 1), unsqueeze(now.data(), 1)}, 1);
+    if (t >= window && t % 37 == 0) {
+      const PackedSequence keys(flatten(recent, 0, 1), windows);
+      REQUIRE(distance(cached, scaled_dot_product_attention(now, keys, keys).data()) < 1e-5);
+    }
+    cache.keep_last(window - 1);
+    cache.reorder(parents[t]);
+    recent = index_select(recent, 0, parents[t]);
+  }
+  CHECK(cache.lengths() == Lengths(beams, 20000));
+  if (!detail::pool::caching) {
+    WARN("skipped the measure of memory, as AddressSanitizer holds freed blocks back");
+    return;
+  }
+  CHECK(peak.megabytes() < 10);  // the keys and values of one sequence would be 20 MB
+}
+
+TEST_CASE("a call that needs a freed key is refused") {
+  manual_seed(6);
+  const PackedSequence all = random_batch({8, 4}, {1, 2});
+  const PackedSequence prompts = slice_steps(all, 0, -2);
+  const PackedSequence last = slice_steps(all, -2);
+  nn::KVCache cache;
+  cache.attend(0, prompts, prompts, prompts);
+  CHECK_THROWS_WITH(cache.keep_last(-1), mentions("at least 0"));
+  cache.keep_last(3);
+  CHECK_THROWS_WITH(cache.attend(0, last, last, last), mentions("keep_last"));
+  CHECK_THROWS_WITH(cache.attend(0, last, last, last, {.window = 5}), mentions("keep_last"));
+  CHECK(cache.lengths() == Lengths{6, 2});
+
+  Tensor weights;
+  const Tensor expected = scaled_dot_product_attention(last, all, all, {.window = 4}).data();
+  CHECK(distance(cache.clone().attend(0, last, last, last, {.window = 4, .weights = &weights}).data(),
+                 expected) < 1e-10);
+  CHECK(weights.shape() == Shape{2, 1, 2, 5});
+  CHECK(distance(cache.attend(0, last, last, last, {.window = 4}).data(), expected) < 1e-10);
+
+  cache.truncate({4, 2});
+  CHECK_THROWS_WITH(cache.attend(0, last, last, last, {.window = 4}), mentions("keep_last"));
+  cache.truncate({0, 0});
+  CHECK(distance(cache.attend(0, last, last, last).data(),
+                 scaled_dot_product_attention(last, last, last).data()) < 1e-10);
 }

@@ -1,18 +1,20 @@
 #include "nn/src/decoding/memory_record.hpp"
 
 #include <weft/autograd.hpp>
+#include <weft/checks.hpp>
 #include <weft/creation.hpp>
 #include <weft/joining.hpp>
 #include <weft/matmul.hpp>
 #include <weft/reductions.hpp>
 #include <weft/views.hpp>
 
-#include "engine/src/tensor/op.hpp"
-
 #include <algorithm>
 #include <numeric>
 
 namespace weft::detail {
+
+using namespace checks;
+
 namespace {
 
 // [tokens, tensors]: a weighted sum of each token's features. A copy would add half to the cache's size.

@@ -69,6 +69,10 @@ class KVCache {
   /// Keeps only the first `lengths[b]` tokens of each sequence. Memories stay whole.
   void truncate(const std::vector<std::int64_t>& lengths);
 
+  /// Frees all but the last `count` tokens of each sequence; a `window` needs one less than its size. Lengths
+  /// go on counting, and a call that would see a freed key is refused. Memories stay whole.
+  void keep_last(std::int64_t count);
+
   /// A copy that goes its own way.
   KVCache clone() const;
 
@@ -92,6 +96,7 @@ class KVCache {
 
  private:
   const Slot* find(std::int64_t id) const;
+  Slots changed_slots(const std::function<void(Slot&)>& change) const;
   void check_turn(const Slot& before, const Slot& after) const;
   PackedSequence attend_and_keep(Slot slot, const PackedSequence& query, const AttentionOptions& options);
 
