@@ -451,3 +451,32 @@ TEST_CASE("indexed keys equal gathered ones") {
                                                        {index_select(values, 0, rows), layout}, options)
                               .data()) < 1e-10);
 }
+
+TEST_CASE("sequences that start with the same rows get what each gets alone") {
+  manual_seed(16);
+  const NoGrad no_grad;
+  for (int round = 0; round < 24; ++round) {
+    const TensorOptions dtype{.dtype = round % 2 == 0 ? DType::float32 : DType::float64};
+    const std::int64_t width = between(1, 40);
+    const Tensor keys = randn({400, 2, width}, dtype);
+    const Tensor values = randn({400, 2, between(1, 40)}, dtype);
+    // Each sequence takes some or all of an earlier one's rows, and may go on with its own.
+    std::vector<Tensor> rows{round % 3 == 0 ? randint(400, {150}) : arange(between(0, 300))};
+    for (std::int64_t more = between(1, 8); more > 0; --more) {
+      const Tensor shared = slice(rows[between(0, std::ssize(rows) - 1)], 0, 0, between(0, 400));
+      rows.push_back(cat({shared, randint(400, {between(0, 1) * between(1, 50)})}));
+    }
+    const PackedSequence listed = pack_sequence(rows);
+    const SequenceLayout queries(random_lengths(listed.size(), round % 4 == 0 ? 0 : 1, 1));
+    const PackedSequence query(randn({queries.tokens(), 2 * between(1, 2), width}, dtype), queries);
+    const AttentionOptions options{.enable_gqa = true, .window = round % 5 == 0 ? 60 : 1000};
+    CAPTURE(round, listed.lengths());
+    const Tensor together = indexed_attention(query, keys, values, listed.data().to_vector<std::int64_t>(),
+                                              listed.layout(), options)
+                                .data();
+    check_all_close({together},
+                    {scaled_dot_product_attention(query, listed.with_data(keys[listed.data()]),
+                                                  listed.with_data(values[listed.data()]), options)
+                         .data()});
+  }
+}

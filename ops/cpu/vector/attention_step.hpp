@@ -2,9 +2,10 @@
 // keys and values, so it reads whole rows, for all heads at once, and threads take stretches of the keys.
 #pragma once
 
-#include "ops/cpu/attention_tiles.hpp"
+#include "ops/cpu/attention_stretches.hpp"
 #include "ops/cpu/flush_subnormals.hpp"
 #include "ops/cpu/scratch.hpp"
+#include "ops/cpu/vector/gemm.hpp"
 #include "ops/cpu/vector/math.hpp"
 #include "ops/cpu/vector/square.hpp"
 
@@ -16,6 +17,8 @@ namespace weft::detail::cpu::WEFT_TARGET {
 template <class T>
 class AttentionStep {
   using V = Lanes<T>;
+  using Reader = AttentionStretches::Reader;
+  using Stretch = AttentionStretches::Stretch;
 
  public:
   static bool takes(const Attention& problem) {
@@ -26,65 +29,116 @@ class AttentionStep {
   explicit AttentionStep(const Attention& problem)
       : problem_(problem),
         group_(problem.heads / problem.key_heads),
-        stretches_(stretches_of(problem)),
-        summaries_(std::ssize(stretches_) * problem.heads * (2 + problem.value_width)) {}
+        stretches_(problem, lane_count<T>),
+        summaries_(stretches_.summary_count() * problem.heads * (2 + problem.value_width)) {}
 
   void run() const {
-    const std::int64_t count = std::ssize(stretches_);
     const std::int64_t row_cost = problem_.heads * (problem_.key_width + problem_.value_width) / 4;
-    parallel_for(count, (std::min(problem_.max_keys, stretch_size) + 8) * row_cost, [this](Range own) {
+    const std::int64_t tasks =
+        std::min(task_count(stretches_.total_cost() * row_cost), stretches_.summary_count());
+    run_tasks(tasks, [&](std::int64_t task) {
       const FlushSubnormals flush;
       const Scratch<T> weights(problem_.heads * stretch_size);
-      for (std::int64_t index = own.begin; index < own.end; ++index) summarize(index, weights.data());
+      stretches_.for_each_stretch(task, tasks, [&](const Stretch& stretch) {
+        if (stretch.readers.size() > 1) return summarize_together(stretch);
+        summarize(stretch, weights.data());
+      });
     });
-    parallel_for(count, row_cost, [this](Range own) {
-      for (std::int64_t index = own.begin; index < own.end; ++index) merge_from(index);
-    });
+    const std::span<const Reader> readers = stretches_.readers();
+    parallel_for(std::ssize(readers), row_cost * stretches_.summary_count() / std::ssize(readers),
+                 [&](Range own) {
+                   for (const Reader& reader : readers.subspan(own.begin, own.size())) merge(reader);
+                 });
   }
 
  private:
-  static constexpr std::int64_t stretch_size = 128;
-
-  struct Stretch {
-    std::int64_t query;
-    Range keys;  // numbered through the batch
-  };
-
-  static std::vector<Stretch> stretches_of(const Attention& problem) {
-    std::vector<Stretch> stretches;
-    stretches.reserve(problem.key_starts.size());
-    for (std::int64_t sequence = 0; sequence < std::ssize(problem.key_starts); ++sequence) {
-      if (query_count(problem, sequence) == 0) continue;
-      const Range keys = visible_keys(problem, sequence, 0);
-      const std::int64_t first = problem.key_starts[sequence] + keys.begin;
-      const std::int64_t count = std::max<std::int64_t>(divide_up(keys.size(), stretch_size), 1);
-      for (std::int64_t i = 0; i < count; ++i) {
-        const Range part = share(keys.size(), i, count, lane_count<T>);
-        stretches.push_back({problem.query_offsets[sequence], {first + part.begin, first + part.end}});
-      }
-    }
-    return stretches;
-  }
+  static constexpr std::int64_t stretch_size = AttentionStretches::max_size;
 
   // A stretch's largest score, its sum of exp(score - largest), and its values under those weights.
-  T* summary(std::int64_t stretch, std::int64_t head) const {
-    return &summaries_[(stretch * problem_.heads + head) * (2 + problem_.value_width)];
+  T* summary(std::int64_t index, std::int64_t head) const {
+    return &summaries_[(index * problem_.heads + head) * (2 + problem_.value_width)];
   }
 
-  void summarize(std::int64_t index, T* weights) const {
-    const auto [query, range] = stretches_[index];
-    const std::int64_t count = range.size();
+  static const T* row_in(HeadRows table, std::int64_t row) {
+    return static_cast<const T*>(table.data) + row * table.stride;
+  }
+
+  // Some rows of a table as a matrix. They are copied together unless they are neighbours.
+  class Gathered {
+   public:
+    template <class RowOf>
+    Gathered(HeadRows table, std::int64_t count, std::int64_t width, const RowOf& row_of)
+        : copy_(are_neighbours(count, row_of) ? 0 : count * width),
+          matrix_{row_in(table, row_of(0)), table.stride} {
+      if (copy_.data() == nullptr) return;
+      for (std::int64_t i = 0; i < count; ++i)
+        std::copy_n(row_in(table, row_of(i)), width, &copy_[i * width]);
+      matrix_ = {copy_.data(), width};
+    }
+
+    Strided<T> from_column(std::int64_t column) const { return matrix_.from(0, column); }
+
+   private:
+    template <class RowOf>
+    static bool are_neighbours(std::int64_t count, const RowOf& row_of) {
+      for (std::int64_t i = 1; i < count; ++i) {
+        if (row_of(i) != row_of(0) + i) return false;
+      }
+      return true;
+    }
+
+    Scratch<T> copy_;
+    Strided<T> matrix_;
+  };
+
+  // For several readers, a head's scores and its mix of the values are two matrix products.
+  void summarize_together(const Stretch& stretch) const {
+    const std::int64_t rows = stretch.readers.size();
+    const std::int64_t count = stretch.keys.size();
+    const Reader* readers = &stretches_.readers()[stretch.readers.begin];
+    const auto query_row = [&](std::int64_t i) { return readers[i].query; };
+    const auto key_row = [&](std::int64_t i) { return stretches_.row_of(*readers, stretch.keys.begin + i); };
+    const Gathered queries(problem_.query, rows, problem_.heads * problem_.key_width, query_row);
+    const Gathered keys(problem_.key, count, problem_.key_heads * problem_.key_width, key_row);
+    const Gathered values(problem_.value, count, problem_.key_heads * problem_.value_width, key_row);
+    const Scratch<T> weights(rows * stretch_size);
+    for (std::int64_t head = 0; head < problem_.heads; ++head) {
+      Panels<T>::multiply({.rows = rows,
+                           .columns = count,
+                           .depth = problem_.key_width,
+                           .a = queries.from_column(head * problem_.key_width),
+                           .b = keys.from_column(head / group_ * problem_.key_width).transposed(),
+                           .out = weights.data(),
+                           .out_stride = stretch_size});
+      for (std::int64_t row = 0; row < rows; ++row) {
+        T* scores = &weights[row * stretch_size];
+        std::fill(scores + count, scores + round_up(count, lane_count<T>), -infinity<T>);
+        exponentiate(summary(stretch.first_summary + row, head), scores, count);
+      }
+      Panels<T>::multiply({.rows = rows,
+                           .columns = problem_.value_width,
+                           .depth = count,
+                           .a = {weights.data(), stretch_size},
+                           .b = values.from_column(head / group_ * problem_.value_width),
+                           .out = summary(stretch.first_summary, head) + 2,
+                           .out_stride = problem_.heads * (2 + problem_.value_width)});
+    }
+  }
+
+  void summarize(const Stretch& stretch, T* weights) const {
+    const Reader& reader = stretches_.readers()[stretch.readers.begin];
+    const std::int64_t index = stretch.first_summary;
+    const std::int64_t count = stretch.keys.size();
     std::array<const T*, stretch_size> keys;
     std::array<const T*, stretch_size> values;
     for (std::int64_t i = 0; i < count; ++i) {
-      const std::int64_t row =
-          problem_.key_rows.empty() ? range.begin + i : problem_.key_rows[range.begin + i];
-      keys[i] = static_cast<const T*>(problem_.key.data) + row * problem_.key.stride;
-      values[i] = static_cast<const T*>(problem_.value.data) + row * problem_.value.stride;
+      const std::int64_t row = stretches_.row_of(reader, stretch.keys.begin + i);
+      keys[i] = row_in(problem_.key, row);
+      values[i] = row_in(problem_.value, row);
     }
     for (std::int64_t i = count; i % lane_count<T> != 0; ++i) keys[i] = keys[0];
 
-    const T* queries = static_cast<const T*>(problem_.query.data) + query * problem_.query.stride;
+    const T* queries = row_in(problem_.query, reader.query);
     const std::int64_t width = problem_.key_width;
     for (const Part<T> part : Parts<T>{count}) {
       for (std::int64_t head = 0; head < problem_.heads; ++head) {
@@ -158,17 +212,15 @@ class AttentionStep {
     }
   }
 
-  // If this is a query's first stretch, makes its context from all of its stretches.
-  void merge_from(std::int64_t first) const {
-    const std::int64_t query = stretches_[first].query;
-    if (first > 0 && stretches_[first - 1].query == query) return;
-    std::int64_t end = first + 1;
-    while (end < std::ssize(stretches_) && stretches_[end].query == query) ++end;
-
+  // Makes a query's context from all of its summaries.
+  void merge(const Reader& reader) const {
     for (std::int64_t head = 0; head < problem_.heads; ++head) {
-      T* total = summary(first, head);
-      for (std::int64_t index = first + 1; index < end; ++index) absorb(total, summary(index, head));
-      const std::int64_t place = query * problem_.heads + head;
+      T* total = summary(reader.first_summary, head);
+      for (std::int64_t index = stretches_.next_summary(reader.first_summary); index >= 0;
+           index = stretches_.next_summary(index)) {
+        absorb(total, summary(index, head));
+      }
+      const std::int64_t place = reader.query * problem_.heads + head;
       T* statistics = static_cast<T*>(problem_.statistics) + 2 * place;
       statistics[0] = total[0];
       statistics[1] = total[1] == 0 ? 0 : 1 / total[1];
@@ -190,7 +242,7 @@ class AttentionStep {
 
   const Attention& problem_;
   std::int64_t group_;
-  std::vector<Stretch> stretches_;
+  AttentionStretches stretches_;
   Scratch<T> summaries_;
 };
 
