@@ -6,6 +6,7 @@
 #include <weft/nn/sampling.hpp>
 #include <weft/nn/transformer.hpp>
 #include <weft/normalization.hpp>
+#include <weft/reductions.hpp>
 #include <weft/views.hpp>
 
 #include "tests/support/sequences.hpp"
@@ -84,7 +85,8 @@ struct Best {
 // Tries every continuation, or only the likeliest token at each step.
 Best by_hand(Model& model, std::int64_t prompt, const Tokens& text, const nn::BeamSearchOptions& options,
              const Tokens& added = {}, double total = 0) {
-  if (std::ssize(added) == most_tokens || (!added.empty() && added.back() == options.eos_token_id)) {
+  if (std::ssize(added) == most_tokens ||
+      (!added.empty() && Tokens{added.back()} == options.eos_token_id.ids)) {
     return {added, total / std::pow(static_cast<double>(added.size()), options.length_penalty)};
   }
   const std::vector<double> gains = model.log_probabilities(prompt, text);
@@ -128,6 +130,60 @@ TEST_CASE("one beam is greedy decoding, and enough beams are exhaustive search")
       }
     }
   }
+}
+
+TEST_CASE("the n best are those of a search that sorts every candidate") {
+  manual_seed(2);
+  constexpr std::int64_t count = 90;
+  const std::int64_t beams = GENERATE(3, 20, 70);
+  const std::int64_t wanted = GENERATE(1, 3);
+  // A few tokens are far likelier than the rest, so their hypotheses supply many beams.
+  const Tensor table = log_softmax(pow(doubles({count, count}), 3), 1);
+  const auto gains = table.to_vector<double>();
+  const auto next = [&](const PackedSequence& tokens, const Tensor&) { return table[last_step(tokens)]; };
+  const auto [tokens, scores] = nn::beam_search(
+      next, {tensor({5, 6}), {1, 1}},
+      {.num_beams = beams, .max_new_tokens = 3, .eos_token_id = {0, 1, 2}, .num_return_sequences = wanted});
+  REQUIRE(tokens.size() == 2 * wanted);
+
+  for (const std::int64_t b : {0, 1}) {
+    std::vector<Best> running{{{5 + b}, 0}};
+    std::vector<Best> finished;
+    for (int length = 1; length <= 3; ++length) {
+      std::vector<Best> candidates;
+      for (const Best& parent : std::exchange(running, {})) {
+        for (std::int64_t token = 0; token < count; ++token) {
+          candidates.push_back({parent.tokens, parent.score + gains[parent.tokens.back() * count + token]});
+          candidates.back().tokens.push_back(token);
+        }
+      }
+      std::ranges::sort(candidates, std::greater{}, &Best::score);
+      candidates.resize(std::min<std::size_t>(candidates.size(), beams - finished.size()));
+      for (const Best& one : candidates) {
+        if (one.tokens.back() > 2 && length < 3) {
+          running.push_back(one);
+        } else {
+          finished.push_back({{one.tokens.begin() + 1, one.tokens.end()}, one.score / length});
+        }
+      }
+    }
+    std::ranges::sort(finished, std::greater{}, &Best::score);
+    for (std::int64_t i = 0; i < wanted; ++i) {
+      CHECK(tokens[b * wanted + i].to_vector<std::int64_t>() == finished[i].tokens);
+      CHECK(std::abs(scores[b * wanted + i].item<double>() - finished[i].score) < 1e-9);
+    }
+  }
+}
+
+TEST_CASE("one hypothesis may supply all the beams, and missing results are empty") {
+  const PackedSequence prompt(tensor({1}), {1});
+  const auto [tokens, scores] = nn::beam_search(
+      always(-arange(100.0)), prompt, {.num_beams = 102, .max_new_tokens = 1, .num_return_sequences = 101});
+  CHECK(equal(tokens.data(), arange(100)));
+  CHECK(tokens.lengths().back() == 0);
+  CHECK(scores[100].item<float>() == -INFINITY);
+  CHECK_THROWS_WITH(nn::beam_search(always(zeros({2})), prompt, {.num_return_sequences = 5}),
+                    mentions("num_return_sequences"));
 }
 
 TEST_CASE("finished prompts leave the batch") {

@@ -3,20 +3,37 @@
 #include <weft/packed_sequence.hpp>
 
 #include <functional>
+#include <initializer_list>
 #include <optional>
+#include <utility>
+#include <vector>
 
 namespace weft::nn {
+
+/// One token, a list of them, or none.
+struct TokenIds {
+  TokenIds(std::nullopt_t /*none*/ = std::nullopt) {}
+  TokenIds(std::int64_t id) : ids{id} {}
+  TokenIds(std::optional<std::int64_t> id) : ids(id ? 1 : 0, id.value_or(0)) {}
+  TokenIds(std::initializer_list<std::int64_t> list) : ids(list) {}
+  TokenIds(std::vector<std::int64_t> list) : ids(std::move(list)) {}
+
+  std::vector<std::int64_t> ids;
+};
 
 struct BeamSearchOptions {
   std::int64_t num_beams = 4;
   std::int64_t max_new_tokens = 20;
-  std::optional<std::int64_t> eos_token_id{};  ///< the token that ends a hypothesis
+  TokenIds eos_token_id{};    ///< the tokens that end a hypothesis
   double length_penalty = 1;  ///< a score is the log-probability over the number of tokens to this power
+  std::int64_t num_return_sequences = 1;  ///< N, at most `num_beams`
 };
 
+/// The N best hypotheses of each prompt in turn, the best first. Those that a prompt lacks have no tokens and
+/// a score of -inf.
 struct BeamSearchResult {
-  PackedSequence tokens;  ///< each prompt's best new tokens, with the end token if there was one
-  Tensor scores;          ///< [B]
+  PackedSequence tokens;  ///< the new tokens, with the end token if there was one
+  Tensor scores;          ///< [B · N]
 };
 
 /// A model, as beam search calls it. It gets the new tokens of each hypothesis, and int64 [rows] that name
