@@ -1,4 +1,5 @@
 #include <weft/autograd.hpp>
+#include <weft/checks.hpp>
 #include <weft/creation.hpp>
 #include <weft/elementwise.hpp>
 #include <weft/indexing.hpp>
@@ -7,15 +8,13 @@
 #include <weft/reductions.hpp>
 #include <weft/views.hpp>
 
-#include "engine/src/graph/primitives.hpp"
-
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
 
 namespace weft::nn {
 
-using namespace detail;
+using namespace checks;
 
 namespace {
 

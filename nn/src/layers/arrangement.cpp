@@ -1,12 +1,14 @@
 #include "nn/src/layers/arrangement.hpp"
 
+#include <weft/checks.hpp>
 #include <weft/views.hpp>
-
-#include "engine/src/tensor/op.hpp"
 
 #include <cmath>
 
 namespace weft::detail {
+
+using namespace checks;
+
 namespace {
 
 SequenceLayout checked_layout(SequenceOperand x, const char* argument, bool batch_first,

@@ -14,6 +14,7 @@
 
 namespace weft::nn {
 
+using namespace checks;
 using namespace detail;
 
 namespace {

@@ -13,6 +13,7 @@
 
 namespace weft::nn {
 
+using namespace checks;
 using namespace detail;
 
 namespace {

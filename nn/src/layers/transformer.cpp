@@ -7,6 +7,7 @@
 
 namespace weft::nn {
 
+using namespace checks;
 using namespace detail;
 
 namespace {
