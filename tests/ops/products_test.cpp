@@ -98,3 +98,19 @@ TEST_CASE("a few rows times a large matrix, in either layout and with any remain
   CHECK(equal(grad(twice, {x}, {.grad_outputs = {narrow(a, 0, 0, 2)}})[0],
               2 * (narrow(expected, 0, 0, 2) - bias)));
 }
+
+TEST_CASE("a batch of tiny products, with operands in either layout") {
+  manual_seed(3);
+  for (int round = 0; round < 200; ++round) {
+    const DType dtype = round % 2 == 0 ? DType::float32 : DType::float64;
+    const std::int64_t count = round % 50 == 0 ? 3000 : 3;
+    const auto drawn = [&](std::int64_t rows, std::int64_t columns) {
+      if (test::between(0, 1) == 0) return to(randint(-3, 4, {count, rows, columns}), dtype);
+      return transpose(to(randint(-3, 4, {count, columns, rows}), dtype), 1, 2);
+    };
+    const Tensor a = drawn(test::between(1, 5), test::between(1, 9));
+    const Tensor b = drawn(a.size(2), test::between(1, round % 3 == 0 ? 19 : 5));
+    CAPTURE(a.shape(), a.strides(), b.shape(), b.strides());
+    CHECK(equal(matmul(a, b), sum(unsqueeze(a, 3) * unsqueeze(b, 1), 2)));
+  }
+}

@@ -3,6 +3,7 @@
 #include "ops/cpu/flush_subnormals.hpp"
 #include "ops/cpu/vector/gemm.hpp"
 #include "ops/cpu/vector/kernels.hpp"
+#include "ops/cpu/vector/tiny_products.hpp"
 
 namespace weft::detail::cpu::WEFT_TARGET {
 namespace {
@@ -96,6 +97,13 @@ void multiply_batch(const Product& product) {
   if (tasks > product.batch) {
     for (std::int64_t i = 0; i < product.batch; ++i) multiply_in_parallel(one_of<T>(product, i), tasks);
     return;
+  }
+  if (product.batch > 1 && TinyProducts<T>::takes(one_of<T>(product, 0))) {
+    const BatchStrides strides{product.a.batch_stride, product.b.batch_stride, product.out.batch_stride};
+    return parallel_for(product.batch, work + 10, [&](Range range) {
+      const FlushSubnormals flush;
+      TinyProducts<T>::multiply(one_of<T>(product, range.begin), strides, range.size());
+    });
   }
   constexpr std::int64_t work_to_start = 100;
   parallel_for(product.batch, work + work_to_start, [&](Range range) {
