@@ -18,5 +18,8 @@ foreach name : programs
     build_by_default: false)
 endforeach
 
+executable('decoding', 'decoding.cpp', page, include_directories: private_includes, dependencies: weft,
+  build_by_default: false)
+
 executable('ops', 'ops.cpp', 'op_cases.cpp', include_directories: private_includes, dependencies: [weft, fmt],
   link_with: op_table_library, build_by_default: false)

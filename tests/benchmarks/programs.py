@@ -50,7 +50,7 @@ def release_program(build: Path, source_name: str) -> Path:
     output = build.resolve() / "tests/benchmarks" / f"{Path(source_name).stem}-{LAST_RELEASE}"
     source = HERE / source_name
     if not output.exists() or output.stat().st_mtime < source.stat().st_mtime:
-        headers = [f"-I{folder}" for folder in [*library.parent.glob("*/include"), ROOT]]
+        headers = [f"-I{folder}" for folder in [*library.parent.glob("*/include"), ROOT, build]]
         libraries = [f"-L{library}", f"-Wl,-rpath,{library}", "-lweft", "-lfmt"]
         run("g++", "-std=c++20", "-O2", "-DWEFT_RELEASE", source, *headers, *libraries, "-o", output)
     return output
