@@ -109,7 +109,8 @@ void predict(const Session& session, const Settings& settings) {
   // Where the dictionary had words with spaces in them, a line is one word.
   const bool knows_spaces = model.letters.contains(" ");
   for (const std::string& line : read_sequences("-", session.accents())) {
-    for (const std::string& word : knows_spaces ? Strings{join(words(line), " ")} : words(line))
+    const Strings parts = words(with_plain_spaces(line));
+    for (const std::string& word : knows_spaces ? Strings{join(parts, " ")} : parts)
       asked.push_back(headword(word, session.accents()));
   }
   for (const std::string& letter : characters(join(asked))) {

@@ -149,7 +149,7 @@ void predict(const Session& session, const Settings& settings) {
   Tagger model(session.saved_vocabulary("features"), session.saved_vocabulary("tags"), settings);
   session.load(model);
   for (const std::string& line : read_sequences("-", session.accents())) {
-    Strings sentence = words(line);
+    Strings sentence = words(with_plain_spaces(line));
     const Strings tags = tag(model, {{sentence, {}}}, session.device());
     for (std::size_t i = 0; i < tags.size(); ++i) sentence[i] += "/" + tags[i];
     fmt::print("{}\n", join(sentence, " "));

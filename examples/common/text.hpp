@@ -47,6 +47,11 @@ Strings words(std::string_view text);
 
 std::string join(const Strings& pieces, std::string_view separator = "");
 
+std::string replaced(std::string text, std::string_view from, std::string_view to);
+
+/// In place of those that do not break, and of the wide ones.
+std::string with_plain_spaces(const std::string& text);
+
 /// Whether there is some text, and all of it is among the allowed bytes.
 bool has_only(std::string_view text, std::string_view allowed);
 

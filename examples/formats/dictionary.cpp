@@ -10,12 +10,6 @@
 namespace examples {
 namespace {
 
-std::string replaced(std::string text, std::string_view from, std::string_view to) {
-  for (std::size_t at = 0; (at = text.find(from, at)) != std::string::npos;)
-    text.replace(at, from.size(), to);
-  return text;
-}
-
 std::string without_variant(const std::string& word) {
   const std::size_t open = word.rfind('(');
   const bool is_variant = open != std::string::npos && open > 0 && word.ends_with(')') &&
@@ -28,11 +22,9 @@ std::string without_stress(std::string sound) {
   return sound;
 }
 
-// Without its comment, and with plain spaces in place of those that do not break or are wide.
-std::string tidied(std::string line) {
+std::string without_comment(std::string line) {
   if (trim(line).starts_with(";;;")) return "";
-  line = replaced(replaced(line, "\u00A0", " "), "\u3000", " ");
-  line = ' ' + join(tab_cells(line), "\t");
+  line = ' ' + join(tab_cells(with_plain_spaces(line)), "\t");
   return line.substr(0, std::min(line.find(" #"), line.find("\t#")));
 }
 
@@ -67,7 +59,7 @@ void check_layout(const Rows& rows, const std::string& path) {
 
 Rows read_rows(const std::string& path, Accents accents) {
   Strings lines = read_lines(path, accents);
-  std::ranges::transform(lines, lines.begin(), tidied);
+  std::ranges::transform(lines, lines.begin(), without_comment);
   Rows rows = rows_of(lines);
   const std::optional<Columns> heading = take_heading(
       rows, {"sounds", "pronunciation", "pronunciations", "phones", "phonemes", "transcription", "ipa"});
@@ -80,6 +72,7 @@ Rows read_rows(const std::string& path, Accents accents) {
                                             : join({row.cells.begin() + 1, row.cells.end()}, " "));
   }
 
+  check_layout(rows, path);
   const LabelSet sounds(rows, path);
   if (!heading) sounds.pass_over_titles(rows);
   for (const Row& row : rows) {
@@ -91,7 +84,6 @@ Rows read_rows(const std::string& path, Accents accents) {
                        "heading that names 'word' and 'sounds'");
     }
   }
-  check_layout(rows, path);
   sounds.check(rows);
   return rows;
 }

@@ -14,8 +14,10 @@ std::string unquoted(std::string_view cell) {
   const std::string_view inside = cell.substr(1, cell.size() - 2);
   std::string text;
   for (std::size_t i = 0; i < inside.size(); ++i) {
-    if (inside[i] == '"' && !inside.substr(++i).starts_with('"')) return std::string(cell);
     text += inside[i];
+    if (inside[i] != '"') continue;
+    if (!inside.substr(i).starts_with(R"("")")) return std::string(cell);
+    ++i;
   }
   return std::string(trim(text));
 }
@@ -132,6 +134,8 @@ void LabelSet::pass_over_titles(Rows& rows) const {
     warn(
         line_error(path_, first->line, "passed over as a title; if it is data, move it further down").what());
   }
+  if (rows.size() > enough_to_repeat && has_only_rare(*first))
+    warn(line_error(path_, first->line, "read as data; if it is a title, remove it").what());
   rows.erase(rows.begin(), first);
 }
 

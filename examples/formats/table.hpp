@@ -46,7 +46,7 @@ class LabelSet {
   /// Whether the row has labels of its own, which also look unlike the others or lack the file's tabs.
   bool is_foreign(const Row& row) const;
 
-  /// Removes such rows from the top, and says so.
+  /// Removes such rows from the top, and says so. Reports a first row that may or may not be one.
   void pass_over_titles(Rows& rows) const;
 
   /// Refuses a row that lacks the file's tabs and has a label of its own. Reports a label that occurs once

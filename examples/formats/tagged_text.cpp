@@ -100,11 +100,8 @@ void check_order(const Rows& rows, Columns columns, const std::string& path) {
     tags.insert(row.labels[0]);
   }
   const auto refuse = [&](const char* problem) {
-    throw std::runtime_error(
-        fmt::format("{}: expected each word first and its tag last, but {}; a heading that names 'word' and "
-                    "'tag' can say "
-                    "where they are",
-                    path, problem));
+    throw std::runtime_error(path + ": expected each word first and its tag last, but " + problem +
+                             "; a heading that names 'word' and 'tag' can say where they are");
   };
   const auto is_span_tag = [](const std::string& text) { return text == "O" || is_in_span(text); };
   if (std::ranges::all_of(words, is_span_tag) || tags.size() > 2 * words.size())

@@ -72,7 +72,9 @@ class Examples(ExampleCase):
     def test_tagger_learns_and_tags(self) -> None:
         for model in ("lstm", "gru", "transformer"):
             self.assertEqual(self.score("tagger", f"--model {model} --save model --overwrite"), 100)
-            self.assertEqual(self.loaded("tagger", stdin="the  cat спит\r\n"), "the/DET cat/NOUN спит/VERB\n")
+            self.assertEqual(
+                self.loaded("tagger", stdin="the  cat\xa0спит\r\n"), "the/DET cat/NOUN спит/VERB\n"
+            )
 
     def test_classify_learns_and_predicts(self) -> None:
         output = self.output(small("classify", "--save model"))

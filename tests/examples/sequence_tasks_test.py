@@ -139,6 +139,10 @@ class Tagger(Example):
         warnings = self.result(f"other train {SMALL_TAGGER} --epochs 1", "").stderr
         self.assertIn("other:1: passed over as a title", warnings)
         self.assertIn("'B-PER.' occurs only here; is it 'B-PER'?", warnings)
+        Path("other").write_text("NER DATA\n" + entities())
+        self.assertIn(
+            "other:1: read as data", self.result(f"other train {SMALL_TAGGER} --epochs 1", "").stderr
+        )
 
     def test_bad_files_get_one_line(self) -> None:
         messages = {

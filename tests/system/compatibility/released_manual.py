@@ -15,6 +15,8 @@ ROOT = Path(__file__).resolve().parents[3]
 sys.path.append(str(ROOT / "tests/system/docs"))
 import run_blocks  # noqa: E402
 
+MPIRUN_FLAGS = {"--bind-to"}
+
 Texts = dict[str, str]  # by path
 
 
@@ -66,7 +68,7 @@ def lost_flags(build: Path, page: str, changelog: str) -> Iterator[str]:
         # A command's flags are its example's. Any other is one that the examples share.
         command = re.search(rf"\b({'|'.join(INPUTS)})( [^`]*)", line)
         known = offered[command[1]] if command else set().union(*offered.values())
-        for name in set(re.findall(flag, command[2] if command else line)) - known - {"--bind-to"}:
+        for name in set(re.findall(flag, command[2] if command else line)) - known - MPIRUN_FLAGS:
             if f"`{name}`" not in changelog:
                 yield f"docs/examples.md shows {name}, which is gone and is not in the changelog"
 
