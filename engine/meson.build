@@ -1,7 +1,6 @@
 engine_sources = files(
   'src/graph/autograd.cpp',
   'src/graph/backward.cpp',
-  'src/graph/checkpoint.cpp',
   'src/graph/custom_op.cpp',
   'src/graph/joint.cpp',
   'src/graph/node.cpp',

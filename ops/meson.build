@@ -37,6 +37,7 @@ ops_sources = files(
   'src/sequence/recurrent_layer.cpp',
   'src/sequence/recurrent_twin.cpp',
   'src/sequence/sequence_pooling.cpp',
+  'src/tensor/checkpoint.cpp',
   'src/tensor/creation.cpp',
   'src/tensor/cumulative.cpp',
   'src/tensor/einsum.cpp',
