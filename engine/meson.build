@@ -3,6 +3,7 @@ engine_sources = files(
   'src/graph/backward.cpp',
   'src/graph/custom_op.cpp',
   'src/graph/joint.cpp',
+  'src/graph/leaf.cpp',
   'src/graph/node.cpp',
   'src/graph/primitives.cpp',
   'src/memory/block_cache.cpp',

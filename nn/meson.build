@@ -10,6 +10,7 @@ nn_sources = files(
   'src/files/safetensors.cpp',
   'src/files/safetensors_header.cpp',
   'src/files/serialization.cpp',
+  'src/files/unfilled.cpp',
   'src/layers/arrangement.cpp',
   'src/layers/attention.cpp',
   'src/layers/batch_norm.cpp',
@@ -26,5 +27,7 @@ nn_sources = files(
   'src/optim/batcher.cpp',
   'src/optim/clip.cpp',
   'src/optim/optimizer.cpp',
+  'src/optim/rules.cpp',
   'src/optim/schedule.cpp',
+  'src/optim/slips.cpp',
 )

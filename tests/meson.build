@@ -49,5 +49,7 @@ endif
 
 test('run', python, args: files('system/packaging/run_test.py'), suite: 'packaging')
 
+test('warnings', python, args: [files('system/warnings_test.py'), cpp.cmd_array()], suite: 'engine', timeout: 120)
+
 test('docs', python, suite: 'docs', timeout: 300, depends: weft_library,
   args: [files('system/docs/run_blocks.py'), '--build', meson.project_build_root(), '--compiler', ' '.join(cpp.cmd_array())])

@@ -32,8 +32,9 @@ emulator::Counts counts_of_step(std::int64_t longest) {
   const Tensor targets = randint(tags, {longest + 5});
   emulator::Counts counts;
   for (int step = 0; step < 5; ++step) {
-    counts = counts_of(
-        [&] { train_step(model, optimizer, batch.with_data(to(batch.data(), gpu)), to(targets, gpu)); });
+    counts = counts_of([&] {
+      (void)train_step(model, optimizer, batch.with_data(to(batch.data(), gpu)), to(targets, gpu));
+    });
     gpu.synchronize();
   }
   return counts;
@@ -144,7 +145,7 @@ TEST_CASE("decoding with a cache never waits") {
   nn::KVCache cache;
   const Tensor token = randn({1, 2, 8}, {.device = cuda_device()});
   const auto decode = [&] {
-    for (int step = 0; step < 9; ++step) model(token, {.is_causal = true, .cache = &cache});
+    for (int step = 0; step < 9; ++step) (void)model(token, {.is_causal = true, .cache = &cache});
   };
   CHECK(counts_of(decode).waits == 0);
 }
@@ -198,7 +199,7 @@ TEST_CASE("emptying the cache gives the memory back") {
   const Device gpu = cuda_device();
   gpu.empty_cache();
   const std::size_t before = emulator::memory_in_use();
-  zeros({1000}, {.device = gpu});
+  (void)zeros({1000}, {.device = gpu});
   gpu.synchronize();
   CHECK(emulator::memory_in_use() > before);
   gpu.empty_cache();
@@ -208,15 +209,15 @@ TEST_CASE("emptying the cache gives the memory back") {
 TEST_CASE("TF32 is used only on request, and only for float32") {
   const Tensor x = ones({2, 2}, {.device = cuda_device()});
   const auto multiply = [&] {
-    matmul(x, x);
-    matmul(to(x, DType::float64), to(x, DType::float64));
+    (void)matmul(x, x);
+    (void)matmul(to(x, DType::float64), to(x, DType::float64));
   };
   CHECK(counts_of(multiply).tf32_products == 0);
 
   for (const Precision precision : {Precision::high, Precision::medium}) {
     set_float32_matmul_precision(precision);
     CHECK(counts_of(multiply).tf32_products == 1);
-    CHECK(counts_of([&] { linear(x, x, sum(x, 0)); }).tf32_products == 1);
+    CHECK(counts_of([&] { (void)linear(x, x, sum(x, 0)); }).tf32_products == 1);
   }
   set_float32_matmul_precision(Precision::highest);
 }

@@ -112,7 +112,7 @@ TEST_CASE("a checkpoint repeats its masks although another thread draws among th
   int runs = 0;
   const auto thinned = [&](const Tensors& in) {
     const Tensor once = dropout(in[0], 0.5);
-    if (runs++ == 0) std::thread([] { rand({1}); }).join();
+    if (runs++ == 0) std::thread([] { static_cast<void>(rand({1})); }).join();
     return dropout(once, 0.5);
   };
   const Tensor y = checkpoint(thinned, {x});

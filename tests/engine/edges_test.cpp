@@ -63,17 +63,6 @@ TEST_CASE("an undefined tensor is refused in the name of the function that got i
   CHECK_THROWS_WITH(exp(w.grad()), mentions("exp: "));
 }
 
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
-TEST_CASE("a real number is not taken for a dim") {
-  const Tensor x = ones({2, 3});
-  CHECK_THROWS_WITH(max(x, 0.5), mentions("maximum"));
-  CHECK_THROWS_WITH(min(x, 0.0F), mentions("minimum"));
-  CHECK_THROWS_WITH(amax(x, 0.5), mentions("integer for a dim"));
-  CHECK(max(x, 0).values.shape() == Shape{3});
-}
-#pragma GCC diagnostic pop
-
 TEST_CASE("a tensor that takes no memory is not cut into more pieces than memory holds") {
   const Tensor empty = zeros({1LL << 40, 0});
   CHECK_THROWS_WITH(unbind(empty), mentions("unbind") && mentions("pieces"));

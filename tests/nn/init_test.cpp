@@ -81,23 +81,27 @@ TEST_CASE("SkipInit draws nothing, on its own thread and until its end") {
     const nn::Sequential model{nn::Embedding{3, 4}, nn::Linear{4, 4}, nn::Conv1d{2, 2, 2}};
     for (const Tensor& parameter : model.parameters()) {
       CHECK(parameter.requires_grad());
-      CHECK(largest(parameter) == 0);
+      CHECK_THROWS_WITH(largest(parameter), mentions("never filled"));
     }
     const nn::LSTM lstm{2, 2};
     const nn::TransformerEncoder encoder{4, 2, {.num_layers = 1, .dim_feedforward = 4}};
     CHECK(equal(nn::LayerNorm{2}.weight, ones({2})));
-    CHECK(equal(init::orthogonal_(ones({2, 2})), ones({2, 2})));
+    const nn::Transformer transformer{4, 2, {.num_encoder_layers = 1, .num_decoder_layers = 1}};
+    const nn::LearnedPositions positions{3, 4};
+    const nn::CRF crf{3};
     CHECK(get_rng_state() == before);
     CHECK(std::async(std::launch::async, [] { return largest(nn::Linear{4, 4}.weight); }).get() > 0);
   }
   CHECK(largest(nn::Linear{4, 4}.weight) > 0);
 }
 
-TEST_CASE("a skipped weight is zeros, also in memory that was used before") {
+TEST_CASE("a skipped weight shows no old memory where overlapping writes missed it") {
   const nn::SkipInit skip;
-  for (const std::int64_t size : {0, 5, 1024, 100'003}) {
-    ones({size});
-    CHECK(equal(nn::zero_parameter({size}), zeros({size})));
+  for (const std::int64_t size : {0, 6, 1024, 100'004}) {
+    (void)ones({size});
+    const Tensor weight = nn::zero_parameter({size}).detach();
+    for (int round = 0; round < 2; ++round) zero_(slice(weight, 0, 0, size / 2));
+    CHECK(equal(weight, zeros({size})));
   }
 }
 

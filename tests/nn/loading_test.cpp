@@ -20,10 +20,12 @@ bool holds(const nn::Module& model, const TensorMap& state) {
   });
 }
 
-TensorMap copy_of(const nn::Module& model) {
-  TensorMap state = model.state_dict();
-  for (auto& [name, x] : state) x = x + 0;
-  return state;
+// For a blank model, that is to have no values.
+bool is_as_before(const nn::Module& model, bool is_blank, const TensorMap& before) {
+  if (!is_blank) return holds(model, before);
+  for (const Tensor& parameter : model.parameters())
+    CHECK_THROWS_WITH(parameter + 0, mentions("never filled"));
+  return true;
 }
 
 void write_file(const fs::path& path, const std::string& header, const std::string& data) {
@@ -60,14 +62,15 @@ TEST_CASE("a refused load leaves a graph that saved a weight of zeros fit to run
 
 TEST_CASE("different values under the names of a tie are refused") {
   const Folder folder;
-  CheckpointModel model = GENERATE(true, false) ? blank_model() : CheckpointModel();
-  const TensorMap before = copy_of(model);
+  const bool is_blank = GENERATE(true, false);
+  CheckpointModel model = is_blank ? blank_model() : CheckpointModel();
+  const TensorMap before = model.state_dict();
   TensorMap stored = CheckpointModel().state_dict();
   stored["head.weight"] = stored["embed.weight"] + 1;
   save_tensors(folder / "file", stored);
   CHECK_THROWS_WITH(nn::load(folder / "file", model), mentions("'embed.weight' and 'head.weight'"));
   CHECK_THROWS_WITH(model.load_state_dict(stored), mentions("'embed.weight' and 'head.weight'"));
-  CHECK(holds(model, before));
+  CHECK(is_as_before(model, is_blank, before));
 
   stored["head.weight"] = stored["embed.weight"] = full({3, 2}, NAN);
   save_tensors(folder / "file", stored);
@@ -77,8 +80,9 @@ TEST_CASE("different values under the names of a tie are refused") {
 
 TEST_CASE("a file that is cut off in the middle of a load changes nothing") {
   const Folder folder;
-  CheckpointModel model = GENERATE(true, false) ? blank_model() : CheckpointModel();
-  const TensorMap before = copy_of(model);
+  const bool is_blank = GENERATE(true, false);
+  CheckpointModel model = is_blank ? blank_model() : CheckpointModel();
+  const TensorMap before = model.state_dict();
   nn::save(folder / "file", CheckpointModel());
   const auto size = fs::file_size(folder / "file");
   auto cutting = [&](const std::string& key) {
@@ -86,7 +90,7 @@ TEST_CASE("a file that is cut off in the middle of a load changes nothing") {
     return key;
   };
   CHECK_THROWS_WITH(nn::load(folder / "file", model, {.rename = cutting}), mentions("cut off"));
-  CHECK(holds(model, before));
+  CHECK(is_as_before(model, is_blank, before));
 }
 
 TEST_CASE("a transform changes tensors on their way in") {
@@ -95,7 +99,7 @@ TEST_CASE("a transform changes tensors on their way in") {
   save_tensors(folder / "file", stored);
   nn::Linear layer{2, 3};
   if (GENERATE(true, false)) layer.load_state_dict({{"weight", zeros({3, 2})}, {"bias", zeros({3})}});
-  const TensorMap before = copy_of(layer);
+  const TensorMap before = layer.state_dict();
   nn::LoadOptions options{.rename = [](const std::string& key) { return key == "w" ? "weight" : key; },
                           .transform = [](const std::string&, const Tensor& x) { return x; }};
   CHECK_THROWS_WITH(nn::load(folder / "file", layer, options),

@@ -251,7 +251,7 @@ TEST_CASE("Sequential takes functions by name, with options or overloads") {
   model.append([](const Tensor& y) { return y + 1; });
   const Tensor expected = leaky_relu(tanh(exp(softplus(tanh(gelu(x)))) / 4)) + 1;
   CHECK(equal(model(x), expected));
-  CHECK(equal(nn::Sequential(relu, gelu)(x), gelu(relu(x))));
+  CHECK(equal(nn::Sequential{relu, gelu}(x), gelu(relu(x))));
   const nn::Sequential moved{std::move(model)};
   CHECK(moved.size() == 7);
   CHECK_THROWS_WITH(nn::Sequential{std::function<Tensor(const Tensor&)>()}, mentions("empty"));

@@ -24,7 +24,7 @@ std::ptrdiff_t threads_started_by_training() {
   optim::AdamW optimizer(model.parameters());
   train_step(model, optimizer, random_batch(0, 32, 32));
   const Tensor square = ones({1024, 1024}, {.dtype = DType::float64});  // the least that goes to OpenBLAS
-  matmul(square, square);
+  (void)matmul(square, square);
   return process_threads() - before;
 }
 

@@ -219,7 +219,7 @@ TEST_CASE("dropout inside a step is fixed by the seed and the thread count") {
   const RandomState after = get_rng_state();
   const Threads alone(1);
   manual_seed(3);
-  masks();
+  (void)masks();
   CHECK(get_rng_state() == after);
 }
 

@@ -140,7 +140,7 @@ TEST_CASE("keys are renamed or dropped") {
 TEST_CASE("child: five more steps", "[.]") {
   manual_seed(99);
   Run run(load_metadata(path_from_parent()).at("weft.optimizer"));
-  run.optimizer.set_lr(5);
+  run.optimizer.scale_lr(5);
   run.load(path_from_parent());
   run.train(5);
   run.save(path_from_parent());

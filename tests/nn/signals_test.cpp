@@ -153,7 +153,7 @@ TEST_CASE("BatchNorm1d counts real tokens, and evaluates with what it has tracke
   nn::BatchNorm1d norm{1, {.eps = 0, .momentum = std::nullopt}};
   const PackedSequence x(tensor({{1.0}, {1.0}, {5.0}, {5.0}}), Lengths{1, 0, 3});
   CHECK(equal(norm(x).data(), tensor({{-1.0}, {-1.0}, {1.0}, {1.0}})));
-  norm(tensor({{{4.0, 5.0, 6.0}}}));
+  (void)norm(tensor({{{4.0, 5.0, 6.0}}}));
   CHECK(norm.num_batches_tracked.item<int>() == 2);
   CHECK(equal(norm.running_mean, tensor({4.0})));
   CHECK(distance(norm.running_var, tensor({(16.0 / 3 + 1) / 2})) < 1e-6);

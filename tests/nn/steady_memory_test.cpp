@@ -55,7 +55,7 @@ TEST_CASE("memory is flat over 10,000 training steps of changing lengths") {
 TEST_CASE("large blocks of ever-changing sizes are reused") {
   skip_without_pool();
   const PeakGrowth peak;
-  for (std::int64_t step = 0; step < 10'000; ++step) relu(ones({20'000 + step * 7919 % 200'000}));
+  for (std::int64_t step = 0; step < 10'000; ++step) (void)relu(ones({20'000 + step * 7919 % 200'000}));
   CHECK(peak.megabytes() < 16);
 }
 

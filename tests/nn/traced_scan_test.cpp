@@ -57,9 +57,9 @@ Calls compare(const ScanFunction& step, const PackedSequence& x, const Tensors& 
       }
       return squares;
     };
-    slopes(loss, false);
+    (void)slopes(loss, false);
     calls = {forward, backward};
-    slopes(slopes(loss, true), false);
+    (void)slopes(slopes(loss, true), false);
     return all;
   };
   const Tensors expected = results(false);
@@ -365,7 +365,7 @@ TEST_CASE("a tensor that a traced step leaves outside itself may be dropped") {
   const Shape shape = std::exchange(last, {}).shape();
   Tensors bystanders(50);
   for (Tensor& bystander : bystanders) bystander = zeros(shape);
-  grad(loss, {x}, {.create_graph = true});
+  (void)grad(loss, {x}, {.create_graph = true});
   CHECK_FALSE(any(stack(bystanders)).item<bool>());
 }
 

@@ -236,6 +236,7 @@ TEST_CASE("every mode gives the same numbers, but for dropout") {
   nn::TransformerEncoder dropping(
       8, 2, {.num_layers = 2, .dim_feedforward = 8, .dropout = 0.5, .final_norm = true});
   dropping.load_state_dict(encoder.state_dict());
+  dropping.train();
   const NoGrad no_grad;
   CHECK(distance(dropping(x, options), trained) > 0.01);
   dropping.eval();

@@ -36,9 +36,9 @@ void check_each_weight(const Layer& layer, const Call& call) {
 TEST_CASE("a weight of the wrong shape is refused, by name and with both shapes") {
   const Tensor x = randn({3, 2, 4});
   const PackedSequence packed(randn({5, 4}), {2, 3});
-  const auto dense = [&](const auto& layer) { layer(x); };
-  const auto on_packed = [&](const auto& layer) { layer(packed); };
-  const auto on_rows = [&](const auto& layer) { layer(packed.data()); };
+  const auto dense = [&](const auto& layer) { (void)layer(x); };
+  const auto on_packed = [&](const auto& layer) { (void)layer(packed); };
+  const auto on_rows = [&](const auto& layer) { (void)layer(packed.data()); };
 
   check_each_weight(nn::Linear{4, 6}, dense);
   check_each_weight(nn::LayerNorm{4}, on_packed);
@@ -51,5 +51,5 @@ TEST_CASE("a weight of the wrong shape is refused, by name and with both shapes"
   check_each_weight(nn::MultiheadAttention{4, 2}, [&](const auto& layer) { layer(x, x, x); });
   check_each_weight(nn::TransformerEncoder{4, 2, {.num_layers = 1, .dim_feedforward = 6}}, on_packed);
   check_each_weight(nn::TransformerDecoder{4, 2, {.num_layers = 1, .dim_feedforward = 6}},
-                    [&](const auto& layer) { layer(x, x); });
+                    [&](const auto& layer) { (void)layer(x, x); });
 }

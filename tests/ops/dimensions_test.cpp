@@ -95,7 +95,7 @@ TEST_CASE("diagonals") {
   CHECK_THROWS_WITH(diag(zeros({2, 2, 2})), mentions("a vector or a matrix"));
 
   fill_(diagonal(x), -1);
-  zero_(diag(x));
+  CHECK_THROWS_WITH(zero_(diag(x)), mentions("copy"));
   CHECK(trace(x).item<int>() == -3);
 }
 
@@ -151,7 +151,7 @@ TEST_CASE("reshape is a view exactly where some strides allow one") {
     shape.push_back(rest);
 
     const Tensor result = reshape(x, shape);
-    const bool is_view = result.data<std::int64_t>() == x.data<std::int64_t>();
+    const bool is_view = result.strided_data<std::int64_t>() == x.strided_data<std::int64_t>();
     CAPTURE(x.shape(), x.strides(), shape);
     REQUIRE(offsets_of(result) == offsets_of(x));
     REQUIRE(is_view == has_strides(offsets_of(x), shape));

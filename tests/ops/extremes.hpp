@@ -78,11 +78,11 @@ inline void check_indices_changed_before_backward(Device device) {
            [](const Tensor& x, const Tensor& index) { return index_select(x, 1, index); },
            [](const Tensor& x, const Tensor& index) { return gather(x, 1, unsqueeze(index, 1)); },
            [](const Tensor& x, const Tensor& index) { return index_add(x, 0, index, x); }}) {
-    const Tensor buffer = tensor({0, 1}, {.device = device});
-    const Tensor index = borrow(const_cast<std::int64_t*>(buffer.data<std::int64_t>()), {2}, device);
+    const Tensor index = tensor({0, 1}, {.device = device});
+    const Tensor unseen = borrow(index.mutable_data<std::int64_t>(), {2}, device);
     const Tensor x = ones({2, 3}, {.device = device, .requires_grad = true});
     const Tensor loss = sum(function(x, index));
-    fill_(buffer, 1'000'000'000);
+    fill_(unseen, 1'000'000'000);
     CHECK_THROWS_WITH(grad(loss, {x})[0].to_vector<float>(), mentions("out of range"));
   }
 }

@@ -15,7 +15,7 @@ bool is_grad_enabled();
 /// Turns recording on or off for this thread, until the end of the scope.
 class GradMode {
  public:
-  explicit GradMode(bool enabled);
+  [[nodiscard]] explicit GradMode(bool enabled);
   ~GradMode();
   GradMode(const GradMode&) = delete;
   GradMode& operator=(const GradMode&) = delete;
@@ -27,14 +27,14 @@ class GradMode {
 /// Turns recording off for this thread, until the end of the scope.
 class NoGrad : public GradMode {
  public:
-  NoGrad() : GradMode(false) {}
+  [[nodiscard]] NoGrad() : GradMode(false) {}
 };
 
 /// Until the end of the scope, the first op on this thread that makes a NaN, forward or backward, throws an
 /// error that names it. Slow: it reads every result.
 class DetectAnomaly {
  public:
-  DetectAnomaly();
+  [[nodiscard]] DetectAnomaly();
   ~DetectAnomaly();
   DetectAnomaly(const DetectAnomaly&) = delete;
   DetectAnomaly& operator=(const DetectAnomaly&) = delete;
@@ -55,12 +55,12 @@ struct GradOptions {
 };
 
 /// The gradients of `output` with respect to `inputs`. No tensor's `grad()` changes.
-std::vector<Tensor> grad(const Tensor& output, const std::vector<Tensor>& inputs,
-                         const GradOptions& options = {});
+[[nodiscard]] std::vector<Tensor> grad(const Tensor& output, const std::vector<Tensor>& inputs,
+                                       const GradOptions& options = {});
 
 /// The gradients of the sum over several outputs.
-std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
-                         const GradOptions& options = {});
+[[nodiscard]] std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
+                                       const GradOptions& options = {});
 
 using CustomForward = std::function<Tensor(const std::vector<Tensor>& inputs)>;
 
@@ -103,10 +103,15 @@ std::vector<Tensor> custom_op(const std::string& name, const std::vector<Tensor>
 /// Gives `function(inputs)`, but keeps none of its intermediates: the backward pass runs it again, with the
 /// same random numbers. All that `function` refers to must last until then. Every tensor that it uses gets
 /// its gradient; `parameters` are checked, like the inputs, not to have changed in between.
+/// A second run that gives another result is refused.
 Tensor checkpoint(std::function<Tensor(const std::vector<Tensor>&)> function,
                   const std::vector<Tensor>& inputs, const std::vector<Tensor>& parameters = {});
 std::vector<Tensor> checkpoint(std::function<std::vector<Tensor>(const std::vector<Tensor>&)> function,
                                const std::vector<Tensor>& inputs, const std::vector<Tensor>& parameters = {});
+
+/// Whether this thread is in the second run of a `checkpoint`'s function. A layer that keeps statistics
+/// leaves them alone then.
+bool is_recomputing();
 
 /// The graph behind a tensor in Graphviz's language, a line for each node and each edge.
 std::string to_dot(const Tensor& output);

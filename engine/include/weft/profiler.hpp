@@ -23,8 +23,8 @@ class Profiler {
   };
 
   /// Prints to standard error.
-  Profiler();
-  explicit Profiler(std::ostream& out);
+  [[nodiscard]] Profiler();
+  [[nodiscard]] explicit Profiler(std::ostream& out);
   ~Profiler();
   Profiler(const Profiler&) = delete;
   Profiler& operator=(const Profiler&) = delete;

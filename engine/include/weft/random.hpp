@@ -26,8 +26,8 @@ class DrawLog;
 /// concern that one, and the shared generator is left alone.
 class RandomScope {
  public:
-  explicit RandomScope(std::uint64_t seed) : RandomScope(RandomState{.seed = seed}) {}
-  explicit RandomScope(RandomState state);
+  [[nodiscard]] explicit RandomScope(std::uint64_t seed) : RandomScope(RandomState{.seed = seed}) {}
+  [[nodiscard]] explicit RandomScope(RandomState state);
   ~RandomScope();
   RandomScope(const RandomScope&) = delete;
   RandomScope& operator=(const RandomScope&) = delete;

@@ -6,6 +6,7 @@
 #include <initializer_list>
 #include <iosfwd>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 namespace weft {
@@ -13,11 +14,36 @@ namespace weft {
 /// The most dimensions that a tensor can have.
 inline constexpr std::int64_t max_dims = 8;
 
+namespace detail {
+
+template <class T>
+concept RealOrBool = std::floating_point<T> || std::same_as<T, bool>;
+
+template <class T>
+concept IntegerLike = std::is_convertible_v<const T&, std::int64_t> && !RealOrBool<T>;
+
+}  // namespace detail
+
+/// An argument that is a dim, a position or a count. It takes any integer, and reads as an `int64_t`. A real,
+/// a bool or `{}` does not compile, as C++ would turn `softmax(x, 0.7)` and `var(x, false)` into dim 0.
+class StrictInt {
+ public:
+  template <detail::IntegerLike T>
+  constexpr StrictInt(const T& value) : value_(static_cast<std::int64_t>(value)) {}
+  template <detail::RealOrBool T>
+  StrictInt(T value) = delete;  // a dim, a position or a count is an integer
+
+  constexpr operator std::int64_t() const { return value_; }
+
+ private:
+  std::int64_t value_;
+};
+
 /// Up to `max_dims` sizes or strides, held inline.
 class Shape {
  public:
   Shape() = default;
-  Shape(std::initializer_list<std::int64_t> sizes) {
+  Shape(std::initializer_list<StrictInt> sizes) {
     for (const std::int64_t size : sizes) push_back(size);
   }
   Shape(const std::vector<std::int64_t>& sizes) {
@@ -35,11 +61,11 @@ class Shape {
     return product;
   }
 
-  /// Unchecked, as on a vector; `Tensor::size` checks and takes negative dims.
-  std::int64_t& operator[](std::int64_t index) { return values_[index]; }
-  std::int64_t operator[](std::int64_t index) const { return values_[index]; }
-  std::int64_t& back() { return values_[size_ - 1]; }
-  std::int64_t back() const { return values_[size_ - 1]; }
+  /// A negative index counts from the end, and one out of range is refused.
+  std::int64_t& operator[](StrictInt index) { return values_[position(index, size_)]; }
+  std::int64_t operator[](StrictInt index) const { return values_[position(index, size_)]; }
+  std::int64_t& back() { return (*this)[-1]; }
+  std::int64_t back() const { return (*this)[-1]; }
 
   std::int64_t* begin() { return values_.data(); }
   std::int64_t* end() { return values_.data() + size_; }
@@ -50,13 +76,14 @@ class Shape {
     if (size_ == max_dims) refuse_another_dim();
     values_[size_++] = value;
   }
-  void insert(std::int64_t index, std::int64_t value) {
+  void insert(StrictInt index, std::int64_t value) {
+    const std::int64_t place = position(index, size_ + 1);
     push_back(value);
-    for (std::int64_t i = size_ - 1; i > index; --i) values_[i] = values_[i - 1];
-    values_[index] = value;
+    for (std::int64_t i = size_ - 1; i > place; --i) values_[i] = values_[i - 1];
+    values_[place] = value;
   }
-  void erase(std::int64_t index) {
-    for (std::int64_t i = index + 1; i < size_; ++i) values_[i - 1] = values_[i];
+  void erase(StrictInt index) {
+    for (std::int64_t i = position(index, size_) + 1; i < size_; ++i) values_[i - 1] = values_[i];
     --size_;
   }
 
@@ -69,6 +96,14 @@ class Shape {
   }
 
  private:
+  std::int64_t position(std::int64_t index, std::int64_t places) const {
+    if (static_cast<std::uint64_t>(index) < static_cast<std::uint64_t>(places)) [[likely]] {
+      return index;
+    }
+    if (index >= 0 || index < -places) refuse_index(index);
+    return index + places;
+  }
+  [[noreturn]] void refuse_index(std::int64_t index) const;
   [[noreturn]] static void refuse_another_dim();
 
   std::array<std::int64_t, max_dims> values_{};
@@ -80,15 +115,11 @@ class Dims : public Shape {
  public:
   using Shape::Shape;
   Dims() = default;
-  Dims(std::int64_t dim) : Shape{dim} {}
   Dims(const Shape& list) : Shape(list) {}
-
-  template <std::floating_point T>
-  [[deprecated("a dim is an integer; to compare with a number, use maximum or minimum")]] Dims(T dim)
-      : Shape{checked_integer(static_cast<double>(dim))} {}
-
- private:
-  static std::int64_t checked_integer(double dim);
+  template <detail::IntegerLike T>
+  Dims(const T& dim) : Shape{dim} {}
+  template <detail::RealOrBool T>
+  Dims(T dim) = delete;  // a dim is an integer
 };
 
 /// Such as `[2, 3]`.

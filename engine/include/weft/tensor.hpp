@@ -43,7 +43,7 @@ struct IntegerRange {
 }  // namespace detail
 
 /// A handle to a strided array. Copies of the handle, and views, share its elements.
-class Tensor {
+class [[nodiscard]] Tensor {
  public:
   /// An undefined tensor, which stands for "none". Ops refuse it.
   Tensor() = default;
@@ -68,10 +68,8 @@ class Tensor {
   // NOLINTEND(misc-unconventional-assign-operator)
 
   /// A view of one position along dim 0. A negative one counts from the end.
-  Tensor operator[](std::int64_t index) const&;
-  Tensor operator[](std::int64_t index) &&;
-  template <std::floating_point T>
-  void operator[](T index) const = delete;
+  Tensor operator[](StrictInt index) const&;
+  Tensor operator[](StrictInt index) &&;
 
   /// A copy of the positions along dim 0 that int64 indices name, or of those where a boolean mask over the
   /// leading dims is true. It is a `Tensor`, and assigning to it at once writes here: `x[x < 0] = 0`.
@@ -82,8 +80,8 @@ class Tensor {
   Device device() const { return Device(*impl("device").backend); }
   std::int64_t dim() const { return impl("dim").view.shape.size(); }
   std::int64_t numel() const { return impl("numel").view.numel; }
-  std::int64_t size(std::int64_t dim) const;
-  std::int64_t stride(std::int64_t dim) const;
+  std::int64_t size(StrictInt dim) const;
+  std::int64_t stride(StrictInt dim) const;
   bool is_contiguous() const { return impl("is_contiguous").view.contiguous; }
 
   /// A temporary gives a copy, which outlives it.
@@ -123,29 +121,41 @@ class Tensor {
     }
   }
 
-  /// The address of the first element, in the device's memory. T must match the dtype.
+  /// The elements in row-major order, in the device's memory. T must match the dtype, and the tensor must be
+  /// contiguous.
   template <Element T>
   const T* data() const {
-    return static_cast<const T*>(address(dtype_of<T>));
+    return static_cast<const T*>(address(dtype_of<T>, Access::read));
   }
 
   /// The same, to write through. The call counts as a change in place, so that a graph which saved the old
   /// values refuses to run: call it anew for each round of writes.
   template <Element T>
   T* mutable_data() const {
-    return static_cast<T*>(address_to_write(dtype_of<T>));
+    return static_cast<T*>(address(dtype_of<T>, Access::write));
+  }
+
+  /// The first element of a tensor in any layout. Step from it by `strides()`.
+  template <Element T>
+  const T* strided_data() const {
+    return static_cast<const T*>(address(dtype_of<T>, Access::read_strided));
+  }
+  template <Element T>
+  T* mutable_strided_data() const {
+    return static_cast<T*>(address(dtype_of<T>, Access::write_strided));
   }
 
   bool requires_grad() const { return static_cast<bool>(impl("requires_grad").node); }
 
-  /// Turns a leaf's gradient on or off.
-  Tensor requires_grad_(bool required = true) const;
+  /// Turns a leaf's gradient on, or freezes it.
+  const Tensor& requires_grad_(bool required = true) const&;
+  Tensor requires_grad_(bool required = true) const&& { return requires_grad_(required); }
 
   /// Whether no recorded op made this tensor.
   bool is_leaf() const;
 
   /// The gradient that `backward` has accumulated; undefined before the first.
-  Tensor grad() const { return Tensor(impl("grad").grad); }
+  Tensor grad() const;
 
   /// Replaces the gradient. An undefined tensor clears it.
   void set_grad(const Tensor& gradient) const;
@@ -157,7 +167,8 @@ class Tensor {
   void backward(const Tensor& gradient, const BackwardOptions& options = {}) const;
 
   /// A view of the same elements, outside the graph.
-  Tensor detach() const;
+  Tensor detach() const&;
+  Tensor detach() &&;
 
   /// Makes `backward` fill `grad()` although this is no leaf.
   void retain_grad() const;
@@ -173,14 +184,15 @@ class Tensor {
   }
 
  private:
+  enum class Access : std::uint8_t { read, write, read_strided, write_strided };
+
   [[noreturn]] static void refuse_undefined(const char* caller);
   void assign(Scalar value) const;
   Scalar only_element() const;
   std::int64_t only_integer(detail::IntegerRange range) const;
   void read_integers(std::int64_t* destination, detail::IntegerRange range) const;
   void read(void* destination, DType dtype) const;
-  const void* address(DType dtype) const;
-  void* address_to_write(DType dtype) const;
+  void* address(DType dtype, Access access) const;
 
   detail::Ref<detail::TensorImpl> impl_;
 };
@@ -188,7 +200,7 @@ class Tensor {
 namespace detail {
 
 // What `x[indices]` and `x[mask]` give: the copied rows, and where they came from.
-class Selection : public Tensor {
+class [[nodiscard]] Selection : public Tensor {
  public:
   Selection(Tensor origin, const Tensor& index);
 
@@ -221,6 +233,33 @@ class Selection : public Tensor {
 };
 
 }  // namespace detail
+
+/// A `Tensor` that a call gives besides doing its work. Ignoring it draws no warning from the compiler.
+class IgnorableTensor : public Tensor {
+ public:
+  explicit IgnorableTensor(Tensor x) : Tensor(std::move(x)) {}
+  using Tensor::operator=;
+};
+
+/// The argument that a call writes into. It is any tensor, but not a temporary copy such as `x[mask]`, where
+/// the write would be lost. Like `string_view`, it only refers to its tensor.
+class WriteTarget {
+ public:
+  WriteTarget(const Tensor& x) : tensor_(&x) {}
+  WriteTarget(Tensor&& x) : tensor_(&x), is_temporary_(true) {}
+  WriteTarget(detail::Selection&& x) : tensor_(&x), is_temporary_(true), is_selection_(true) {}
+
+  /// The tensor, unless the write would be lost.
+  const Tensor& checked() const;
+
+  /// The same for a call that gives the tensor back, and so may fill a new one.
+  const Tensor& checked_or_new() const { return is_selection_ ? checked() : *tensor_; }
+
+ private:
+  const Tensor* tensor_;
+  bool is_temporary_ = false;
+  bool is_selection_ = false;
+};
 
 /// Removes a gradient hook on request; dropping the handle leaves the hook in place.
 class HookHandle {

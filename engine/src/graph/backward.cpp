@@ -2,9 +2,8 @@
 #include <weft/autograd.hpp>
 
 #include "engine/src/graph/joint.hpp"
+#include "engine/src/graph/leaf.hpp"
 #include "engine/src/graph/primitives.hpp"
-
-#include <pthread.h>
 
 #include <algorithm>
 #include <list>
@@ -18,16 +17,6 @@ namespace detail {
 
 namespace {
 
-// Threads that train one model take turns at each `grad()`. Tensors share a few locks, by address.
-std::array<std::mutex, 61> grad_locks;
-
-// The child of a fork has none of the threads that held them.
-const bool locks_survive_fork = pthread_atfork(nullptr, nullptr, [] { std::construct_at(&grad_locks); }) == 0;
-
-std::mutex& lock_for_grad(const Tensor& keeper) {
-  return grad_locks[std::hash<const void*>{}(&keeper.impl()) % grad_locks.size()];
-}
-
 const Tensor& made_exclusive(Tensor& gradient) {
   if (!is_exclusive(gradient)) gradient = unrecorded_copy(gradient, gradient.dtype());
   return gradient;
@@ -37,10 +26,6 @@ const Tensor& made_exclusive(Tensor& gradient) {
 Tensor own_copy(const Tensor& gradient) {
   const Op op("backward");
   return gradient.defined() ? recorded_copy(gradient, gradient.dtype()) : gradient;
-}
-
-bool can_add_into(const Tensor& total) {
-  return !total.requires_grad() && total.is_contiguous() && !total.impl().storage->is_read_only();
 }
 
 }  // namespace
@@ -67,6 +52,7 @@ class Pass {
       check(output.numel() == 1, "expected one element or a starting gradient, but got shape {} and none",
             output.shape());
     }
+    check_replaced(*output.impl().node);
     // What the pass records comes after all that it reads, on whichever thread that was made.
     this_thread.clock = std::max(this_thread.clock, output.impl().node->time);
     deliver(*output.impl().node,
@@ -118,23 +104,7 @@ class Pass {
   }
 
   // Done last, so that a pass that fails changes no `grad()`.
-  void accumulate_into_keepers() {
-    const Op op("backward");
-    for (auto& [keeper, gradient] : kept_) {
-      const std::lock_guard lock(lock_for_grad(keeper));
-      Tensor total = keeper.grad();
-      if (!total.defined()) {
-        total = is_exclusive(gradient) ? gradient : recorded_copy(gradient, gradient.dtype());
-      } else if (recorded || !can_add_into(total)) {
-        total = added(total, gradient);
-      } else {
-        mark_changed(total);
-        backend_of(total).accumulate(view_of(total), view_of(gradient));
-      }
-      keeper.set_grad(total);
-      gradient = {};
-    }
-  }
+  void accumulate_into_keepers() { add_to_gradients(kept_, recorded); }
 
   Tensor& gradient_of(const Ref<Node>& target) { return targets_.at(target.get()); }
 
@@ -344,6 +314,7 @@ std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<T
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       check(inputs[i].requires_grad(), "expected input {} to require a gradient, but it does not", i);
       targets[i] = inputs[i].impl().node;
+      mark_watched(inputs[i]);
     }
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       pass.start_from(outputs[i], starts.empty() ? Tensor() : own_copy(starts[i]));

@@ -1,5 +1,7 @@
 #include "engine/src/graph/node.hpp"
 
+#include "engine/src/graph/leaf.hpp"
+
 #include <algorithm>
 #include <atomic>
 #include <cmath>
@@ -14,6 +16,20 @@ struct Doomed {
 
 [[gnu::tls_model("initial-exec")]] constinit thread_local Doomed doomed;
 
+// A broadcast stays one, so that the copy is no larger than the buffer.
+Tensor copy_of_borrowed(const Tensor& x) {
+  Shape distinct = x.shape();
+  for (std::int64_t dim = 0; dim < x.dim(); ++dim) {
+    if (x.strides()[dim] == 0) distinct[dim] = std::min<std::int64_t>(distinct[dim], 1);
+  }
+  const Tensor copy = unrecorded_copy(alias(x, distinct, x.strides()), x.dtype());
+  Shape strides = copy.strides();
+  for (std::int64_t dim = 0; dim < x.dim(); ++dim) {
+    if (distinct[dim] != x.shape()[dim]) strides[dim] = 0;
+  }
+  return alias(copy, x.shape(), strides);
+}
+
 }  // namespace
 
 constinit thread_local std::uint64_t current_step = 0;
@@ -25,6 +41,7 @@ std::uint64_t InStep::new_number() {
 
 [[gnu::flatten]] TensorImpl::~TensorImpl() {
   if (node && node->keeper == this) node->keeper = nullptr;
+  if (is_saved) storage->count_saved(-1);
 }
 
 // Deleting a node drops its inputs. Queueing them keeps a long chain off the stack.
@@ -40,10 +57,25 @@ void Node::destroy() noexcept {
 }
 
 void Saved::keep(const Tensor& x) {
-  const TensorImpl& impl = x.impl();
   // Under create_graph x's gradient may lead back here, so holding x itself would close a cycle.
-  tensor_ = impl.node ? handle_with_node(x, *impl.node) : x;
-  version_ = impl.storage->version();
+  tensor_ = x.impl().storage->is_borrowed() ? copy_of_borrowed(x) : x.detach();
+  TensorImpl& kept = tensor_.impl();
+  kept.node = x.impl().node;
+  kept.is_saved = true;
+  kept.storage->count_saved(1);
+  version_ = kept.storage->version();
+}
+
+bool is_seen_elsewhere(const Tensor& x) {
+  const TensorImpl& impl = x.impl();
+  return !impl.is_unique() || impl.storage->visible_tensors() > 1 || impl.storage->is_borrowed();
+}
+
+void refuse_shared_update(const Tensor& x) {
+  refuse(
+      "expected a recorded += or its kin on a tensor of its own, but another handle or view shares the "
+      "elements of one of shape {}, and would change with it when gradients are off; write x = x + y",
+      x.shape());
 }
 
 Tensor handle_with_node(const Tensor& result, Node& node) {
@@ -64,6 +96,7 @@ void refuse_freed_graph() {
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (!requires_grad(inputs[i])) continue;
     node->inputs[i] = inputs[i].tensor().impl().node;
+    check_replaced(*node->inputs[i]);
     clock = std::max(clock, node->inputs[i]->time);  // the input may come from another thread
   }
   node->time = ++clock;
@@ -73,11 +106,11 @@ void refuse_freed_graph() {
 void rebind(const Tensor& leaf, const Tensor& values) {
   TensorImpl& impl = leaf.impl();
   values.impl().storage->take_place_of(*impl.storage);
-  impl.view = view_of(values);
+  impl.view = values.impl().view;
   impl.backend = &backend_of(values);
   impl.storage = values.impl().storage;
   impl.grad = {};
-  if (const Ref<Node>& node = impl.node ? impl.node : impl.frozen_node) {
+  if (const Ref<Node>& node = impl.record && !impl.node ? impl.record->frozen_node : impl.node) {
     node->dtype = values.dtype();
     node->device = values.device();
   }

@@ -22,7 +22,8 @@
 
 namespace weft::detail {
 
-// A tensor that a derivative will read. An undefined tensor stays undefined.
+// A tensor that a derivative will read. An undefined tensor stays undefined. A borrowed one is copied, as its
+// owner may change or free the buffer unseen.
 class Saved {
  public:
   Saved() = default;
@@ -30,10 +31,11 @@ class Saved {
     if (this_thread.grad_enabled && x.defined()) keep(x);
   }
 
+  bool has_changed() const { return tensor_.defined() && tensor_.impl().storage->version() != version_; }
+
   // Refuses a tensor that has changed since.
   const Tensor& operator*() const {
-    check(!tensor_.defined() || tensor_.impl().storage->version() == version_,
-          "a tensor saved for the gradient was changed in place after the forward pass");
+    check(!has_changed(), "a tensor saved for the gradient was changed in place after the forward pass");
     return tensor_;
   }
   const Tensor* operator->() const { return &**this; }
@@ -154,6 +156,7 @@ class Node : public Counted {
   pool::Vector<Ref<Node>> inputs;  // null where an input needs no gradient
   TensorImpl* keeper = nullptr;    // the tensor, if any, whose `grad()` this gradient goes to
   std::unique_ptr<Hooks> hooks;
+  Tensor replaced;  // the value before a `+=`, while it is not known that nothing else sees it
 
  private:
   void destroy() noexcept final;
@@ -165,6 +168,16 @@ class Node : public Counted {
 Tensor handle_with_node(const Tensor& result, Node& node);
 
 [[noreturn]] void refuse_freed_graph();
+
+// A recorded `x += y` makes a new tensor, and one that is not recorded writes in place. The two mean the same
+// only if no other handle or view sees x's elements.
+bool is_seen_elsewhere(const Tensor& x);
+[[noreturn]] void refuse_shared_update(const Tensor& x);
+
+// For the first use of a `+=`'s result.
+inline void check_replaced(const Node& node) {
+  if (node.replaced.defined() && is_seen_elsewhere(node.replaced)) refuse_shared_update(node.replaced);
+}
 
 // A derivative that owns nothing survives a backward pass, and may run again. So does one that is wrapped in
 // this, which promises that whatever it owns is no tensor.
@@ -184,7 +197,7 @@ class OpNode final : public Node {
  public:
   OpNode(const char* op_name, const Tensor& result, Derivative&& derivative)
       : Node(op_name, result), derivative_(std::move(derivative)) {
-    if constexpr (takes_result) result_ = Saved(result.detach());
+    if constexpr (takes_result) result_ = Saved(result);
   }
 
   void differentiate(Backward& back) override {

@@ -47,8 +47,24 @@ void end_any_trace() {
 }
 
 void check_writable(const Tensor& x) {
-  check(!x.impl().storage->is_read_only(),
-        "expected a tensor to write to, but got a view of a const buffer; clone it first");
+  check(
+      !x.impl().storage->is_read_only(),
+      "expected a tensor to write to, but got a view of a const buffer or of a state_dict() snapshot; clone "
+      "it first, or for a model's own weights, use named_parameters()");
+}
+
+void check_not_lost(const Tensor& temporary) {
+  const TensorImpl& impl = temporary.impl();
+  check(!impl.is_unique() || impl.storage->visible_tensors() > 1 || impl.storage->is_borrowed(),
+        "expected a view to write through, but got a temporary copy, so the write would be lost; to change "
+        "some rows of x, write x[index] = values");
+}
+
+void refuse_unfilled(const Shape& shape) {
+  refuse(
+      "expected a weight with values, but one of shape {} was made under SkipInit and never filled; load it, "
+      "or set it with a function of nn::init",
+      shape);
 }
 
 std::int64_t checked_numel(const Shape& shape) {

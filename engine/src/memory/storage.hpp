@@ -22,27 +22,44 @@ class Storage final : public Counted {
   void* data() const { return block_.data; }
   bool is_borrowed() const { return owner_ == nullptr; }
   bool is_read_only() const { return permission_ == Permission::read_only; }
+  void make_read_only() { permission_ = Permission::read_only; }
+
+  // The number of tensors over this memory, without those that derivatives hold.
+  long visible_tensors() const { return count() - saved_tensors_.load(std::memory_order_relaxed); }
+  void count_saved(int change) { saved_tensors_.fetch_add(change, std::memory_order_relaxed); }
 
   // Counts writes in place, so that backward can tell that a saved tensor changed.
   std::uint64_t version() const { return version_; }
-  void mark_changed() { ++version_; }
+  void mark_changed(std::int64_t elements) {
+    ++version_;
+    if (unfilled_ > 0) unfilled_ = std::max<std::int64_t>(unfilled_ - elements, 0);
+  }
 
-  // Whether it is known, without touching its pages, to hold nothing but zeros.
-  bool is_untouched_zeros() const { return starts_as_zeros_ && version_ == 0; }
-  void mark_as_zeros() { starts_as_zeros_ = true; }
+  // The elements of a weight made under `SkipInit` that are still to be written. Until then none may be read.
+  std::int64_t unfilled() const { return unfilled_; }
+  void set_unfilled(std::int64_t elements) { unfilled_ = elements; }
 
   // Takes the place of another behind a handle. To whatever saved either one, that is a change.
   void take_place_of(Storage& old) { version_ = std::max(version_, old.version_++) + 1; }
 
  private:
-  bool starts_as_zeros_ = false;
   Backend* owner_ = nullptr;
   Block block_;
   std::uint64_t version_ = 0;
+  std::int64_t unfilled_ = 0;
+  std::atomic<int> saved_tensors_ = 0;
   Permission permission_ = Permission::writable;
 };
 
-inline const View& view_of(const Tensor& x) { return x.impl().view; }
+[[noreturn]] void refuse_unfilled(const Shape& shape);
+
+// Every kernel gets at a tensor's elements through this.
+inline const View& view_of(const Tensor& x) {
+  const TensorImpl& impl = x.impl();
+  if (impl.storage->unfilled() > 0) refuse_unfilled(impl.view.shape);
+  return impl.view;
+}
+
 inline Backend& backend_of(const Tensor& x) { return *x.impl().backend; }
 
 // Null for an undefined tensor, which is how kernels take "none".
@@ -52,14 +69,23 @@ inline void* data_of(const Tensor& x) { return x.defined() ? view_of(x).data : n
 // made.
 void end_any_trace();
 
-// Refuses a tensor over a const buffer.
+// Refuses a snapshot, or a tensor over a const buffer.
 void check_writable(const Tensor& x);
 
 // Every write into an existing tensor says so first, as it may be refused.
 inline void mark_changed(const Tensor& x) {
   check_writable(x);
-  x.impl().storage->mark_changed();
+  x.impl().storage->mark_changed(x.numel());
 }
+
+// For a kernel that replaces x's elements without reading them.
+inline const View& view_to_overwrite(const Tensor& x) {
+  mark_changed(x);
+  return x.impl().view;
+}
+
+// Refuses a write into a temporary that nothing else could see.
+void check_not_lost(const Tensor& temporary);
 
 // Whether nothing else can see these contiguous elements, so that they may be overwritten.
 inline bool owns_its_elements(const Tensor& x) {

@@ -3,7 +3,6 @@
 #include "engine/src/tensor/op.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <ostream>
 
 namespace weft {
@@ -12,9 +11,8 @@ using detail::check;
 
 void Shape::refuse_another_dim() { detail::refuse("expected at most {} dimensions, but got more", max_dims); }
 
-std::int64_t Dims::checked_integer(double dim) {
-  check(dim == std::floor(dim) && std::abs(dim) < 0x1p63, "expected an integer for a dim, but got {}", dim);
-  return static_cast<std::int64_t>(dim);
+void Shape::refuse_index(std::int64_t index) const {
+  detail::refuse("expected an index among the {} dims of shape {}, but got {}", size_, *this, index);
 }
 
 std::string to_string(const Shape& shape) {

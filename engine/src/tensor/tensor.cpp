@@ -1,6 +1,6 @@
 #include <weft/tensor.hpp>
 
-#include "engine/src/graph/node.hpp"
+#include "engine/src/graph/leaf.hpp"
 
 namespace weft {
 
@@ -41,12 +41,12 @@ void Tensor::refuse_undefined(const char* caller) {
   refuse("expected a tensor, but got an undefined one");
 }
 
-std::int64_t Tensor::size(std::int64_t dim) const {
+std::int64_t Tensor::size(StrictInt dim) const {
   dim = existing_dim(*this, dim, "size");
   return shape()[dim];
 }
 
-std::int64_t Tensor::stride(std::int64_t dim) const {
+std::int64_t Tensor::stride(StrictInt dim) const {
   dim = existing_dim(*this, dim, "stride");
   return strides()[dim];
 }
@@ -55,7 +55,7 @@ Scalar Tensor::only_element() const {
   const Op op("item");
   check(numel() == 1, "expected one element, but got shape {}", shape());
   return with_type(dtype(), [this](auto value) {
-    impl().backend->download(&value, impl().view.data, sizeof value);
+    impl().backend->download(&value, data_of(*this), sizeof value);
     return Scalar(value);
   });
 }
@@ -86,41 +86,49 @@ void Tensor::read(void* destination, DType dtype) const {
   impl().backend->download(destination, data_of(values), numel() * element_size(dtype));
 }
 
-const void* Tensor::address(DType dtype) const {
-  const Op op("data");
+void* Tensor::address(DType dtype, Access access) const {
+  const bool writes = access == Access::write || access == Access::write_strided;
+  const char* name = writes ? "mutable_data" : "data";
+  const Op op(name);
   end_any_trace();
   check(dtype == this->dtype(), "expected the element type of {}, but got that of {}", this->dtype(), dtype);
-  return impl().view.data;
+  check(
+      is_contiguous() || access == Access::read_strided || access == Access::write_strided,
+      "expected a contiguous tensor, but got shape {} with strides {}; keep contiguous(x) in a variable, or "
+      "use {} and step by strides()",
+      shape(), strides(), writes ? "mutable_strided_data" : "strided_data");
+  return writes ? view_to_overwrite(*this).data : data_of(*this);
 }
 
-void* Tensor::address_to_write(DType dtype) const {
-  const Op op("mutable_data");
-  address(dtype);
-  mark_changed(*this);
-  return impl().view.data;
-}
-
-Tensor Tensor::requires_grad_(bool required) const {
+const Tensor& Tensor::requires_grad_(bool required) const& {
   const Op op("requires_grad_");
-  if (required == requires_grad()) return *this;
+  if (required && requires_grad()) return *this;
   check(is_leaf(), "expected a leaf, but got the result of an op; use detach() on it");
+  if (required) check_floating(*this, "a tensor that requires a gradient");
+  LeafRecord& record = record_of(*this);
+  record.is_frozen = !required;
   Ref<Node>& node = impl().node;
   if (required) {
-    check_floating(*this, "a tensor that requires a gradient");
-    node = std::exchange(impl().frozen_node, {});
+    node = std::exchange(record.frozen_node, {});
     if (!node) {
       node = Ref<Node>::make("leaf", *this);
       node->time = ++this_thread.clock;
     }
     node->keeper = &impl();
-  } else {
+  } else if (node) {
     node->keeper = nullptr;
-    impl().frozen_node = std::exchange(node, {});
+    record.frozen_node = std::exchange(node, {});
   }
   return *this;
 }
 
 bool Tensor::is_leaf() const { return !impl("is_leaf").node || impl().node->is_leaf(); }
+
+Tensor Tensor::grad() const {
+  const TensorImpl& own = impl("grad");
+  if (own.grad) mark_watched(*this);
+  return Tensor(own.grad);
+}
 
 void Tensor::set_grad(const Tensor& gradient) const {
   const Op op("set_grad");
@@ -130,9 +138,16 @@ void Tensor::set_grad(const Tensor& gradient) const {
     check_like(gradient, *this, "a gradient");
   }
   impl().grad = gradient.impl_;
+  if (impl().record) impl().record->start_new_gradient();
 }
 
-Tensor Tensor::detach() const {
+// A temporary lets go of its elements, so that a write through the result shows as one that nothing sees.
+Tensor Tensor::detach() && {
+  const Tensor whole = std::move(*this);
+  return whole.detach();
+}
+
+Tensor Tensor::detach() const& {
   const TensorImpl& base = impl("detach");
   return Tensor(Ref<TensorImpl>::make(*base.backend, base.storage, base.view));
 }
@@ -148,12 +163,18 @@ HookHandle Tensor::register_hook(std::function<Tensor(const Tensor&)> hook) cons
   const Op op("register_hook");
   end_any_trace();
   Node& node = node_of(*this);
+  mark_watched(*this);
   if (!node.hooks) node.hooks = std::make_unique<Hooks>();
   HookHandle handle;
   handle.node_ = impl().node;
   handle.number_ = node.hooks->next_number++;
   node.hooks->by_number.emplace(handle.number_, std::move(hook));
   return handle;
+}
+
+const Tensor& WriteTarget::checked() const {
+  if (is_temporary_) check_not_lost(*tensor_);
+  return *tensor_;
 }
 
 void HookHandle::remove() {

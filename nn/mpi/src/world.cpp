@@ -5,12 +5,12 @@
 #include <weft/in_place.hpp>
 #include <weft/mpi.hpp>
 
-#include "engine/src/memory/storage.hpp"
-#include "engine/src/tensor/op.hpp"
+#include "engine/src/graph/leaf.hpp"
 
 #include <mpi.h>
 
 #include <algorithm>
+#include <bit>
 #include <chrono>
 #include <cstdlib>
 #include <exception>
@@ -42,6 +42,7 @@ struct Announcement {
   Call call;
   std::uint64_t layout = 0;
   double value = 0;
+  std::uint64_t weights = 0;  // their hash, or 0 where it was not taken
 };
 
 std::vector<Announcement> exchange_announcements(const Announcement& own) {
@@ -66,19 +67,45 @@ double agree(const Announcement& own, bool& out_of_step) {
           "expected the same shapes and dtypes on every rank, but rank {} has others", rank);
     total += other.value;
   }
+  // Every rank compares the same hashes, so all of them refuse or none.
+  for (std::size_t rank = 1; rank < all.size(); ++rank) {
+    check(all[rank].weights == all[0].weights || all[rank].weights == 0 || all[0].weights == 0,
+          "expected the same weights on every rank, but rank {} has others than rank 0; call "
+          "broadcast_parameters first",
+          rank);
+  }
   return total;
 }
 
-// FNV-1a, a number at a time, of the dtypes and shapes.
+// FNV-1a, a number at a time.
+struct Hash {
+  void mix(std::uint64_t number) { value = (value ^ number) * 0x100000001B3; }
+
+  std::uint64_t value = 0xCBF29CE484222325;
+};
+
+// Of the dtypes and shapes.
 std::uint64_t layout_of(const std::vector<Tensor>& tensors) {
-  std::uint64_t hash = 0xCBF29CE484222325;
-  auto mix = [&](std::uint64_t value) { hash = (hash ^ value) * 0x100000001B3; };
+  Hash hash;
   for (const Tensor& x : tensors) {
-    mix(static_cast<std::uint64_t>(x.dtype()));
-    mix(x.dim());
-    for (const std::int64_t size : x.shape()) mix(size);
+    hash.mix(static_cast<std::uint64_t>(x.dtype()));
+    hash.mix(x.dim());
+    for (const std::int64_t size : x.shape()) hash.mix(size);
   }
-  return hash;
+  return hash.value;
+}
+
+// In two halves, or any two changes of sign would cancel in the top bit.
+std::uint64_t hash_of_values(const std::vector<Tensor>& tensors) {
+  Hash hash;
+  for (const Tensor& x : tensors) {
+    for (const double value : x.to_vector<double>()) {
+      const auto bits = std::bit_cast<std::uint64_t>(value);
+      hash.mix(bits >> 32U);
+      hash.mix(bits & 0xFFFFFFFFU);
+    }
+  }
+  return hash.value;
 }
 
 // Neighbouring tensors of one dtype, which travel together.
@@ -189,7 +216,14 @@ std::int64_t World::average_gradients(const std::vector<Tensor>& parameters, std
   check(tokens >= 0, "expected tokens of at least 0, but got {}", tokens);
   for (const Tensor& parameter : parameters) check_floating(parameter, "a parameter");
   const auto weight = static_cast<double>(tokens);
-  const double total = agree({Call::average_gradients, layout_of(parameters), weight}, out_of_step_);
+  // Weights that start alike stay alike, as they get the same gradients.
+  auto is_compared = [&](const Tensor& parameter) { return compared_.contains(record_of(parameter).birth); };
+  const bool has_new_weights = size_ > 1 && !std::ranges::all_of(parameters, is_compared);
+  const std::uint64_t weights = has_new_weights ? hash_of_values(parameters) : 0;
+  const double total = agree({Call::average_gradients, layout_of(parameters), weight, weights}, out_of_step_);
+  if (has_new_weights) {
+    for (const Tensor& parameter : parameters) compared_.insert(record_of(parameter).birth);
+  }
 
   // A gradient that no rank has stays undefined, so that optimizers pass it over as they do in one process.
   auto contributes = [&](const Tensor& parameter) { return tokens > 0 && parameter.grad().defined(); };
@@ -218,8 +252,9 @@ std::int64_t World::average_gradients(const std::vector<Tensor>& parameters, std
     in_messages(staging.flat, [&](void* data, int count) {
       MPI_Allreduce(MPI_IN_PLACE, data, count, mpi_type(staging.flat.dtype()), MPI_SUM, MPI_COMM_WORLD);
     });
-    for (std::size_t i = 0; i < bucket.size(); ++i)
-      bucket[i].set_grad(to(staging.parts[i], bucket[i].device()));
+    for (std::size_t i = 0; i < bucket.size(); ++i) {
+      substitute_gradient(bucket[i], to(staging.parts[i], bucket[i].device()));
+    }
   }
   return static_cast<std::int64_t>(total);
 }

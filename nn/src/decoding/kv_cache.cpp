@@ -101,7 +101,7 @@ KVCache::Slots KVCache::changed_slots(const std::function<void(Slot&)>& change) 
   return changed;
 }
 
-PackedSequence KVCache::attend(std::int64_t slot, const PackedSequence& query, const PackedSequence& key,
+PackedSequence KVCache::attend(StrictInt slot, const PackedSequence& query, const PackedSequence& key,
                                const PackedSequence& value, const AttentionOptions& options) {
   const Op op("KVCache::attend");
   const Slot* stored = find(slot);
@@ -126,8 +126,7 @@ PackedSequence KVCache::attend(std::int64_t slot, const PackedSequence& query, c
   return attend_and_keep(std::move(grown), query, over_all);
 }
 
-PackedSequence KVCache::attend_memory(std::int64_t slot, const PackedSequence& query,
-                                      const MemorySource& memory,
+PackedSequence KVCache::attend_memory(StrictInt slot, const PackedSequence& query, const MemorySource& memory,
                                       const std::function<KeysAndValues()>& project,
                                       const AttentionOptions& options) {
   const Op op("KVCache::attend_memory");
@@ -168,7 +167,7 @@ std::vector<std::int64_t> KVCache::lengths() const {
   return growing == slots_.end() ? std::vector<std::int64_t>() : (*growing)->table.lengths();
 }
 
-std::vector<std::int64_t> KVCache::lengths(std::int64_t slot, std::int64_t count) const {
+std::vector<std::int64_t> KVCache::lengths(StrictInt slot, StrictInt count) const {
   const Op op("KVCache::lengths");
   check(count >= 0, "expected a count of at least 0, but got {}", count);
   const Slot* stored = find(slot);
@@ -201,7 +200,7 @@ void KVCache::truncate(const std::vector<std::int64_t>& lengths) {
   });
 }
 
-void KVCache::keep_last(std::int64_t count) {
+void KVCache::keep_last(StrictInt count) {
   const Op op("KVCache::keep_last");
   check(count >= 0, "expected a count of at least 0, but got {}", count);
   slots_ = changed_slots([&](Slot& slot) {

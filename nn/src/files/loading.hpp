@@ -3,6 +3,8 @@
 
 #include <weft/nn/module.hpp>
 
+#include <set>
+
 namespace weft::detail {
 
 // One weight on offer. Nothing is asked of one that the model does not want.
@@ -14,11 +16,19 @@ struct OfferedWeight {
   std::function<Tensor(const Tensor& destination)> read;
 };
 
-// `targets` are the model's own tensors, a tied one under each of its names.
-nn::LoadResult load_weights(const TensorMap& targets, const std::vector<OfferedWeight>& offers,
-                            const nn::LoadOptions& options);
+// What files hold of a model.
+struct StoredModel {
+  TensorMap tensors;  // the parameters and persistent buffers themselves, a tied one under each of its names
+  std::set<std::string> parameters;
+  std::set<std::string> optional;  // the buffers that a file may lack
+  Metadata settings;               // named as tensors are, such as `attention.num_heads`
+};
 
-// A model's parameters and persistent buffers themselves.
-TensorMap saved_tensors(const nn::Module& module);
+// Refuses a model of which any part was moved from.
+StoredModel stored_model(const nn::Module& module);
+
+// `settings` are those that came with the offers.
+nn::LoadResult load_weights(const StoredModel& model, const std::vector<OfferedWeight>& offers,
+                            const Metadata& settings, const nn::LoadOptions& options);
 
 }  // namespace weft::detail

@@ -182,9 +182,8 @@ Tensor SafetensorsReader::read(const std::string& name, const Tensor& destinatio
   const Encoding& encoding = *find_encoding(stored.dtype);
   const bool fits = destination.defined() && destination.dtype() == encoding.dtype;
   Tensor result = fits ? destination : allocate(shape, encoding.dtype, cpu_device());
-  mark_changed(result);
   const auto& [file, data_start] = shards_[stored.shard];
-  encoding.read(file, data_start + stored.begin, view_of(result));
+  encoding.read(file, data_start + stored.begin, view_to_overwrite(result));
   return result;
 }
 
@@ -241,7 +240,9 @@ Tensor load_tensor(const std::filesystem::path& path, const std::string& name) {
 
 Metadata load_metadata(const std::filesystem::path& path) {
   const Op op("load_metadata");
-  return SafetensorsReader(path).header().metadata;
+  Metadata metadata = SafetensorsReader(path).header().metadata;
+  std::erase_if(metadata, [](const auto& entry) { return entry.first.starts_with(setting_prefix); });
+  return metadata;
 }
 
 }  // namespace weft

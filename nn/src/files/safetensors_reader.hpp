@@ -5,6 +5,9 @@
 
 namespace weft::detail {
 
+// What starts the metadata keys of a model's settings.
+inline constexpr std::string_view setting_prefix = "weft.setting.";
+
 // An open file, or the shards of an index, whose headers have been checked. Tensors are read one at a time,
 // on request, and only then is one refused that Weft cannot hold.
 class SafetensorsReader {

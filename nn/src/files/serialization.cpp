@@ -1,14 +1,18 @@
 // A checkpoint is a model's file with more tensors and metadata, all under names that start with `weft.`.
+#include <weft/autograd.hpp>
 #include <weft/cpu.hpp>
 #include <weft/nn/serialization.hpp>
 #include <weft/random.hpp>
+#include <weft/reductions.hpp>
 
 #include "engine/src/tensor/op.hpp"
 #include "nn/src/files/loading.hpp"
 #include "nn/src/files/safetensors_reader.hpp"
+#include "nn/src/files/unfilled.hpp"
 #include "nn/src/optim/optimizer_state.hpp"
 
 #include <charconv>
+#include <cmath>
 #include <unordered_map>
 
 namespace weft::nn {
@@ -20,6 +24,7 @@ namespace {
 constexpr std::int64_t format_version = 1;
 constexpr std::string_view reserved_prefix = "weft.";
 constexpr const char* version_key = "weft.checkpoint";
+constexpr const char* scheduled_key = "weft.scheduled";
 
 bool is_reserved(const std::string& key) { return key.starts_with(reserved_prefix); }
 
@@ -30,7 +35,7 @@ void check_unreserved(const Map& map) {
   }
 }
 
-std::string group_key(std::size_t group, const char* option) {
+std::string group_key(std::size_t group, std::string_view option) {
   return fmt::format("weft.group.{}.{}", group, option);
 }
 
@@ -38,25 +43,28 @@ std::string state_key(const std::string& parameter, const std::string& part) {
   return fmt::format("weft.state.{}.{}", parameter, part);
 }
 
-template <class Options, class Visit>
-void for_each_option(UpdateRule rule, Options& options, const Visit& visit) {
-  visit("lr", options.lr);
-  if (rule == UpdateRule::custom) return;
-  visit("weight_decay", options.weight_decay);
-  if (rule == UpdateRule::sgd) {
-    visit("momentum", options.momentum);
-    visit("dampening", options.dampening);
-    visit("nesterov", options.nesterov);
-  } else if (rule == UpdateRule::rmsprop) {
-    visit("alpha", options.alpha);
-    visit("eps", options.eps);
-    visit("momentum", options.momentum);
-    visit("centered", options.centered);
-  } else {
-    visit("beta1", options.beta1);
-    visit("beta2", options.beta2);
-    visit("eps", options.eps);
+struct Contents {
+  TensorMap tensors;
+  Metadata metadata;
+};
+
+// Refuses a model that is not worth the file that it would replace.
+Contents contents_of(const Module& module, Metadata metadata) {
+  check_unreserved(metadata);
+  StoredModel model = stored_model(module);
+  check(!model.tensors.empty(), "expected a model with weights, but it has none; name them in its members()");
+  const NoGrad no_grad;
+  for (const auto& [name, x] : model.tensors) {
+    check(!is_unfilled(x), "expected weights with values, but '{}' was made under SkipInit and never filled",
+          name);
+    check(
+        !model.parameters.contains(name) || x.numel() == 0 || !std::isnan(max(x).item<double>()),
+        "expected weights without NaN, but '{}' has one, so the file is left as it was; go back to it with a "
+        "lower rate or clipped gradients, or to study these weights, use save_tensors",
+        name);
   }
+  for (const auto& [name, value] : model.settings) metadata[std::string(setting_prefix) + name] = value;
+  return {std::move(model.tensors), std::move(metadata)};
 }
 
 // The optimizer's state goes by the model's names, so the order of its parameters does not matter.
@@ -88,7 +96,11 @@ LoadResult load_from(const SafetensorsReader& file, Module& model, const LoadOpt
                       .shape = [&] { return file.shape_of(key); },
                       .read = [&](const Tensor& destination) { return file.read(key, destination); }});
   }
-  return load_weights(saved_tensors(model), offers, options);
+  Metadata settings;
+  for (const auto& [key, value] : file.header().metadata) {
+    if (key.starts_with(setting_prefix)) settings[key.substr(setting_prefix.size())] = value;
+  }
+  return load_weights(stored_model(model), offers, settings, options);
 }
 
 const std::string& read_text(const SafetensorsReader& file, const std::string& key) {
@@ -145,11 +157,12 @@ TensorMap read_custom_state(const SafetensorsReader& file, const std::string& na
 
 ParameterGroup read_group(const SafetensorsReader& file, const OptimizerState& current, std::size_t index,
                           const ParameterNames& names) {
-  ParameterGroup group{.options = {}, .update = current.groups[index].update};
-  for_each_option(current.rule, group.options, [&]<class T>(const char* option, T& value) {
-    value = read_value<T>(file, group_key(index, option));
-  });
-  check_hyperparameters(group.options);
+  ParameterGroup group{.options = current.defaults, .update = current.groups[index].update};
+  for (RuleOption& option : group.options) {
+    const std::string key = group_key(index, option.name);
+    option.value = option.is_flag ? read_value<bool>(file, key) : read_value<double>(file, key);
+  }
+  const std::vector<std::string> moments = checked_moments(current.rule, group.options);
 
   const std::vector<ParameterState>& members = current.groups[index].members;
   const std::int64_t size = read_count(file, group_key(index, "size"));
@@ -162,11 +175,11 @@ ParameterGroup read_group(const SafetensorsReader& file, const OptimizerState& c
           name, index, stored_index);
     ParameterState state{member.parameter, member.parameter.dtype(), cpu_device(),
                          read_count(file, state_key(name, "step"))};
-    if (current.rule == UpdateRule::custom) {
+    if (current.rule.is_custom()) {
       state.tensors = read_custom_state(file, name);
       state.dtype = read_value<bool>(file, state_key(name, "float64")) ? DType::float64 : DType::float32;
     } else if (state.steps > 0) {
-      state.tensors = read_moments(file, name, member.parameter, moment_names(current.rule, group.options));
+      state.tensors = read_moments(file, name, member.parameter, moments);
     }
     group.members.push_back(std::move(state));
   }
@@ -177,8 +190,8 @@ ParameterGroup read_group(const SafetensorsReader& file, const OptimizerState& c
 
 void save(const std::filesystem::path& path, const Module& model, const Metadata& metadata) {
   const Op op("nn::save");
-  check_unreserved(metadata);
-  save_tensors(path, model.state_dict(), metadata);
+  const Contents contents = contents_of(model, metadata);
+  save_tensors(path, contents.tensors, contents.metadata);
 }
 
 LoadResult load(const std::filesystem::path& path, Module& model, const LoadOptions& options) {
@@ -189,33 +202,36 @@ LoadResult load(const std::filesystem::path& path, Module& model, const LoadOpti
 void save_checkpoint(const std::filesystem::path& path, const Module& model,
                      const optim::Optimizer& optimizer, const Metadata& metadata) {
   const Op op("nn::save_checkpoint");
-  TensorMap tensors = model.state_dict();
+  Contents contents = contents_of(model, metadata);
+  TensorMap& tensors = contents.tensors;
+  Metadata& entries = contents.metadata;
   check_unreserved(tensors);
-  check_unreserved(metadata);
 
   // fmt prints a double with just the digits that read back exactly.
-  Metadata entries = metadata;
   auto put = [&](const std::string& key, const auto& value) { entries[key] = fmt::format("{}", value); };
   const OptimizerState& state = optimizer.impl();
   const RandomState random = get_rng_state();
   put(version_key, format_version);
   put("weft.random.seed", random.seed);
   put("weft.random.stream", random.stream);
-  put("weft.optimizer", name_of(state));
+  put("weft.optimizer", state.rule.name);
   put("weft.steps", state.steps);
+  if (state.schedule || state.awaits_schedule) put(scheduled_key, true);
   put("weft.groups", state.groups.size());
 
   const ParameterNames names(model);
   for (std::size_t index = 0; index < state.groups.size(); ++index) {
     const ParameterGroup& group = state.groups[index];
-    for_each_option(state.rule, group.options,
-                    [&](const char* option, auto value) { put(group_key(index, option), value); });
+    for (const RuleOption& option : group.options) {
+      if (option.is_flag) put(group_key(index, option.name), option.value != 0);
+      if (!option.is_flag) put(group_key(index, option.name), option.value);
+    }
     put(group_key(index, "size"), group.members.size());
     for (const ParameterState& member : group.members) {
       const std::string& name = names.of(member.parameter);
       put(state_key(name, "group"), index);
       put(state_key(name, "step"), member.steps);
-      const bool is_custom = state.rule == UpdateRule::custom;
+      const bool is_custom = state.rule.is_custom();
       std::int64_t count = 0;
       for (const auto& [part, x] : member.tensors) {
         // A first step that ran out of memory may have left moments behind.
@@ -245,8 +261,8 @@ Metadata load_checkpoint(const std::filesystem::path& path, Module& model, optim
 
   OptimizerState& state = optimizer.impl();
   const std::string_view rule = read_text(file, "weft.optimizer");
-  check(rule == name_of(state), "expected the state of {}, but the checkpoint has that of {:.200}",
-        name_of(state), rule);
+  check(rule == state.rule.name, "expected the state of {}, but the checkpoint has that of {:.200}",
+        state.rule.name, rule);
   const std::int64_t group_count = read_count(file, "weft.groups");
   check(group_count == std::ssize(state.groups), "expected {} parameter groups, but the checkpoint has {}",
         state.groups.size(), group_count);
@@ -260,11 +276,13 @@ Metadata load_checkpoint(const std::filesystem::path& path, Module& model, optim
   const std::int64_t steps = read_count(file, "weft.steps");
   const RandomState random{read_value<std::uint64_t>(file, "weft.random.seed"),
                            read_value<std::uint64_t>(file, "weft.random.stream")};
+  const bool was_scheduled = metadata.contains(scheduled_key) && read_value<bool>(file, scheduled_key);
 
   // The last thing that can refuse, and the first that changes anything.
   load_from(file, model, {});
   state.groups = std::move(groups);
   state.steps = steps;
+  state.awaits_schedule = was_scheduled && !state.has_chosen_schedule;
   set_rng_state(random);
   std::erase_if(metadata, [](const auto& entry) { return is_reserved(entry.first); });
   return metadata;

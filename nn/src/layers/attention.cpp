@@ -42,7 +42,9 @@ Linear checked_out_proj(std::int64_t embed_dim, std::int64_t num_heads,
 }
 
 Tensor projection_weight(std::int64_t outputs, std::int64_t inputs) {
-  return init::xavier_uniform_(zero_parameter({outputs, inputs}));
+  Tensor weight = zero_parameter({outputs, inputs});
+  if (!SkipInit::is_active()) init::xavier_uniform_(weight);
+  return weight;
 }
 
 bool is_same(SequenceOperand a, SequenceOperand b) {
@@ -87,7 +89,7 @@ PackedSequence with_zero_padding(const PackedSequence& x, const PaddingMask& mas
 
 }  // namespace
 
-MultiheadAttention::MultiheadAttention(std::int64_t embed_dim, std::int64_t num_heads,
+MultiheadAttention::MultiheadAttention(StrictInt embed_dim, StrictInt num_heads,
                                        const MultiheadAttentionOptions& options)
     : out_proj(checked_out_proj(embed_dim, num_heads, options)),
       num_heads_(num_heads),
@@ -119,6 +121,9 @@ void MultiheadAttention::members(Members& visit) {
   visit("v_proj_weight", v_proj_weight);
   visit("in_proj_bias", in_proj_bias);
   visit("out_proj", out_proj);
+  visit.setting("num_heads", num_heads_);
+  visit.setting("rotary", options_.rotary);
+  if (options_.rotary) visit.setting("rotary_base", options_.rotary_base);
 }
 
 const Tensor& MultiheadAttention::weight_of(Part part) const {
@@ -173,7 +178,7 @@ AttentionResult<PackedSequence> MultiheadAttention::context(
                          key.layout() != nullptr ? PaddingMask() : options.key_padding_mask);
   Tensor weights;
   const AttentionOptions how{.attn_mask = options.attn_mask,
-                             .dropout_p = is_training() ? options_.dropout : 0,
+                             .dropout_p = is_training().rate(options_.dropout),
                              .is_causal = options.is_causal,
                              .key_padding_mask = options.key_padding_mask,
                              .enable_gqa = true,

@@ -30,7 +30,7 @@ Tensor mean_without_overflow(const Tensor& x, const Dims& dims, std::int64_t cou
 
 }  // namespace
 
-BatchNorm1d::BatchNorm1d(std::int64_t num_features, const BatchNorm1dOptions& options)
+BatchNorm1d::BatchNorm1d(StrictInt num_features, const BatchNorm1dOptions& options)
     : num_features_(num_features), options_(options) {
   const Op op("BatchNorm1d");
   check(num_features > 0, "expected a positive num_features, but got {}", num_features);
@@ -53,7 +53,8 @@ void BatchNorm1d::members(Members& visit) {
   visit("bias", bias);
   visit.buffer("running_mean", running_mean);
   visit.buffer("running_var", running_var);
-  visit.buffer("num_batches_tracked", num_batches_tracked);
+  visit.buffer("num_batches_tracked", num_batches_tracked, {.required = false});
+  visit.setting("eps", options_.eps);
 }
 
 Tensor BatchNorm1d::operator()(const Tensor& x) const {
@@ -74,7 +75,7 @@ Tensor BatchNorm1d::operator()(const Tensor& x) const {
   const Tensor variance = per_channel(running_var, "running_var");
   if (x.numel() == 0) return clone(x);
 
-  const bool uses_batch = is_training() || !options_.track_running_stats;
+  const bool uses_batch = !options_.track_running_stats || is_training().checked();
   const auto [centred, factor] =
       uses_batch ? centre_by_batch(x) : std::pair(x - average, rsqrt(variance + options_.eps));
   const Tensor result = centred * (scale.defined() ? scale * factor : factor);
@@ -101,7 +102,7 @@ std::pair<Tensor, Tensor> BatchNorm1d::centre_by_batch(const Tensor& x) const {
   // Norms stay finite where squares would overflow, so the root of spread² + eps is one too.
   const Tensor spread = norm(centred, 2, others, {.keepdim = true}) / std::sqrt(count);
   const Tensor deviation = norm(stack({spread, full_like(spread, std::sqrt(options_.eps))}), 2, 0);
-  if (options_.track_running_stats) update_running_stats(first + excess, spread, count);
+  if (options_.track_running_stats && !is_recomputing()) update_running_stats(first + excess, spread, count);
   // The gradient of a plain 1 / deviation could underflow.
   return {std::move(centred), deviation.detach() / deviation / deviation.detach()};
 }
@@ -110,9 +111,12 @@ void BatchNorm1d::update_running_stats(const Tensor& average, const Tensor& spre
                                        std::int64_t count) const {
   const NoGrad no_grad;
   add_(num_batches_tracked, 1);
+  // Adding a share of the difference would lose a small new value beside a large old one.
+  const Tensor share = options_.momentum ? full_like(running_mean, *options_.momentum)
+                                         : 1 / to(num_batches_tracked, running_mean.dtype());
   auto blend = [&](const Tensor& running, const Tensor& newest) {
-    const Tensor change = flatten(newest) - running;
-    add_(running, options_.momentum ? change * *options_.momentum : change / num_batches_tracked);
+    const Tensor blended = running * (1 - share) + flatten(newest) * share;
+    copy_(running, where(share == 1, flatten(newest), where(share == 0, running, blended)));
   };
   blend(running_mean, average);
   blend(running_var, spread * spread * (static_cast<double>(count) / static_cast<double>(count - 1)));

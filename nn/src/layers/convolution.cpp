@@ -16,7 +16,7 @@ void check_extent(std::int64_t value, std::int64_t least, const char* argument) 
 
 }  // namespace
 
-Conv1d::Conv1d(std::int64_t in_channels, std::int64_t out_channels, std::int64_t kernel_size,
+Conv1d::Conv1d(StrictInt in_channels, StrictInt out_channels, StrictInt kernel_size,
                const Conv1dOptions& options)
     : options_{options.stride, options.padding, options.dilation, options.groups, options.causal} {
   const Op op("Conv1d");
@@ -40,6 +40,11 @@ Conv1d::Conv1d(std::int64_t in_channels, std::int64_t out_channels, std::int64_t
 void Conv1d::members(Members& visit) {
   visit("weight", weight);
   visit("bias", bias);
+  visit.setting("stride", options_.stride);
+  visit.setting("padding", options_.padding);
+  visit.setting("dilation", options_.dilation);
+  visit.setting("groups", options_.groups);
+  visit.setting("causal", options_.causal);
 }
 
 Tensor Conv1d::operator()(const Tensor& x) const {

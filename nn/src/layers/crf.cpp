@@ -7,10 +7,10 @@ namespace weft::nn {
 
 using namespace detail;
 
-CRF::CRF(std::int64_t num_tags) {
+CRF::CRF(StrictInt num_tags) {
   const Op op("CRF");
   check(num_tags > 0, "expected at least one tag, but got {}", num_tags);
-  auto small = [](const Shape& shape) { return init::uniform_(zero_parameter(shape), -0.1, 0.1); };
+  auto small = [](const Shape& shape) { return uniform_parameter(shape, 100); };  // within ±0.1
   transitions = small({num_tags, num_tags});
   start_transitions = small({num_tags});
   end_transitions = small({num_tags});

@@ -8,15 +8,11 @@
 #include <weft/reductions.hpp>
 #include <weft/views.hpp>
 
-#include "engine/src/memory/storage.hpp"
 #include "engine/src/tensor/op.hpp"
-
-#include <sys/mman.h>
-#include <unistd.h>
+#include "nn/src/files/unfilled.hpp"
 
 #include <cfloat>
 #include <cmath>
-#include <cstring>
 #include <numbers>
 #include <utility>
 
@@ -27,15 +23,6 @@ using namespace detail;
 namespace {
 
 thread_local bool skips_init = false;
-
-// Hands whole pages back to the system, which supplies zeros when they are next touched.
-void clear_lazily(void* data, std::size_t bytes) {
-  static const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  const bool is_aligned = reinterpret_cast<std::uintptr_t>(data) % page == 0;  // as all large tensors are
-  std::size_t lazy = is_aligned ? bytes / page * page : 0;
-  if (lazy > 0 && madvise(data, lazy, MADV_DONTNEED) != 0) lazy = 0;
-  std::memset(static_cast<std::byte*>(data) + lazy, 0, bytes - lazy);
-}
 
 double largest_value(const Tensor& x) {
   check_floating(x, "the tensor");
@@ -86,70 +73,72 @@ bool SkipInit::is_active() { return skips_init; }
 Tensor zero_parameter(const Shape& shape) {
   const Op op("zero_parameter");
   if (!skips_init) return zeros(shape, {.requires_grad = true});
-  const Tensor weight = allocate(shape, DType::float32, cpu_device());
-  clear_lazily(data_of(weight), weight.numel() * sizeof(float));
-  weight.impl().storage->mark_as_zeros();
-  return weight.requires_grad_();
+  return unfilled_weight(shape, DType::float32, cpu_device()).requires_grad_();
 }
 
-Tensor init::uniform_(const Tensor& x, double low, double high) {
+IgnorableTensor init::uniform_(WriteTarget target, double low, double high) {
   const Op op("uniform_");
+  const Tensor& x = target.checked_or_new();
   const double largest = largest_value(x);
   check(-largest <= low && low <= high && high <= largest,
         "expected finite bounds of {}, the low one first, but got {} and {}", x.dtype(), low, high);
-  if (skips_init) return x;
   const NoGrad no_grad;
   if (high - low <= largest / 2) {
     copy_(x, rand_like(x) * (high - low) + low);
   } else {  // the width itself may overflow
     copy_(x, clamp((rand_like(x) * (high / 2 - low / 2) + low / 2) * 2, low, high));
   }
-  return x;
+  return IgnorableTensor(x);
 }
 
-Tensor init::normal_(const Tensor& x, double mean, double std) {
+IgnorableTensor init::normal_(WriteTarget target, double mean, double std) {
   const Op op("normal_");
+  const Tensor& x = target.checked_or_new();
   constexpr double farthest_draw = 9;  // in standard deviations
   check(std >= 0, "expected std of at least 0, but got {}", std);
   check(std::abs(mean) + farthest_draw * std <= largest_value(x),
         "expected a mean and std whose draws are finite in {}, but got {} and {}", x.dtype(), mean, std);
-  if (skips_init) return x;
   const NoGrad no_grad;
   copy_(x, randn_like(x) * std + mean);
-  return x;
+  return IgnorableTensor(x);
 }
 
-Tensor init::constant_(const Tensor& x, double value) {
+IgnorableTensor init::constant_(WriteTarget target, double value) {
   const Op op("constant_");
+  const Tensor& x = target.checked_or_new();
   check_floating(x, "the tensor");
   const NoGrad no_grad;
   fill_(x, value);
-  return x;
+  return IgnorableTensor(x);
 }
 
-Tensor init::xavier_uniform_(const Tensor& x, double gain) {
+IgnorableTensor init::xavier_uniform_(WriteTarget target, double gain) {
   const Op op("xavier_uniform_");
+  const Tensor& x = target.checked_or_new();
   check_weight(x, gain);
-  if (x.numel() == 0) return x;
+  if (x.numel() == 0) return IgnorableTensor(x);
   const double bound = gain * std::sqrt(6 / (fan(x, FanMode::fan_in) + fan(x, FanMode::fan_out)));
   return uniform_(x, -bound, bound);
 }
 
-Tensor init::kaiming_uniform_(const Tensor& x, const KaimingOptions& options) {
+IgnorableTensor init::kaiming_uniform_(WriteTarget target, const KaimingOptions& options) {
   const Op op("kaiming_uniform_");
+  const Tensor& x = target.checked_or_new();
   const double bound = std::numbers::sqrt3 * kaiming_deviation(x, options);
   return uniform_(x, -bound, bound);
 }
 
-Tensor init::kaiming_normal_(const Tensor& x, const KaimingOptions& options) {
+IgnorableTensor init::kaiming_normal_(WriteTarget target, const KaimingOptions& options) {
   const Op op("kaiming_normal_");
+  const Tensor& x = target.checked_or_new();
   return normal_(x, 0, kaiming_deviation(x, options));
 }
 
-Tensor init::orthogonal_(const Tensor& x, double gain) {
+IgnorableTensor init::orthogonal_(WriteTarget target, double gain) {
   const Op op("orthogonal_");
+  const Tensor& x = target.checked_or_new();
   check_weight(x, gain);
-  if (skips_init || x.numel() == 0) return x;
+  if (x.numel() == 0) return IgnorableTensor(x);
   const NoGrad no_grad;
   const std::int64_t rows = x.size(0);
   const std::int64_t columns = x.numel() / rows;
@@ -158,7 +147,7 @@ Tensor init::orthogonal_(const Tensor& x, double gain) {
   orthonormalize(basis);
   mul_(basis, gain);
   copy_(x, reshape(rows > columns ? transpose(basis, 0, 1) : basis, x.shape()));
-  return x;
+  return IgnorableTensor(x);
 }
 
 }  // namespace weft::nn

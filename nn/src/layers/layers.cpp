@@ -30,7 +30,7 @@ void check_norm(const Shape& normalized_shape, double eps) {
 
 }  // namespace
 
-Linear::Linear(std::int64_t in_features, std::int64_t out_features, const LinearOptions& options) {
+Linear::Linear(StrictInt in_features, StrictInt out_features, const LinearOptions& options) {
   const Op op("Linear");
   weight = uniform_parameter({out_features, in_features}, in_features);
   if (options.bias) bias = uniform_parameter({out_features}, in_features);
@@ -52,7 +52,7 @@ PackedSequence Linear::operator()(const PackedSequence& x) const {
   return x.with_data(linear(tokens_of(x, 1), weight, bias));
 }
 
-Embedding::Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim, const EmbeddingOptions& options)
+Embedding::Embedding(StrictInt num_embeddings, StrictInt embedding_dim, const EmbeddingOptions& options)
     : options_(options) {
   const Op op("Embedding");
   const std::int64_t row = options.padding_idx.value_or(0);
@@ -99,6 +99,7 @@ LayerNorm::LayerNorm(const Dims& normalized_shape, const LayerNormOptions& optio
 void LayerNorm::members(Members& visit) {
   visit("weight", weight);
   visit("bias", bias);
+  visit.setting("eps", eps_);
 }
 
 Tensor LayerNorm::operator()(const Tensor& x) const {
@@ -119,7 +120,10 @@ RMSNorm::RMSNorm(const Dims& normalized_shape, const RMSNormOptions& options)
   remember_shapes(*this);
 }
 
-void RMSNorm::members(Members& visit) { visit("weight", weight); }
+void RMSNorm::members(Members& visit) {
+  visit("weight", weight);
+  if (eps_) visit.setting("eps", *eps_);
+}
 
 Tensor RMSNorm::operator()(const Tensor& x) const {
   const LayerOp op("RMSNorm", *this);

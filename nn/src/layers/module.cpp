@@ -2,11 +2,12 @@
 #include <weft/elementwise.hpp>
 #include <weft/nn/module.hpp>
 
-#include "engine/src/memory/storage.hpp"
-#include "engine/src/tensor/op.hpp"
+#include "engine/src/graph/leaf.hpp"
 #include "nn/src/files/loading.hpp"
+#include "nn/src/files/unfilled.hpp"
 
 #include <algorithm>
+#include <unordered_map>
 #include <unordered_set>
 
 namespace weft::nn {
@@ -18,34 +19,60 @@ namespace {
 using Entry = Members::Entry;
 using Kind = Members::Kind;
 
-// Every tensor of a tree under each of its full names. As in PyTorch, a module's own come before its
-// children's.
-void collect(const Module& module, const std::string& prefix, std::vector<Entry>& tensors) {
+// The program knows of this weight, so it is no slip if no optimizer holds it.
+void mark_named(const Entry& entry) {
+  if (entry.kind == Kind::parameter && entry.tensor.impl().record)
+    entry.tensor.impl().record->is_named = true;
+}
+
+// Calls `use(owner, entry)` for every tensor of a tree, under each of its full names. As in PyTorch, a
+// module's own come before its children's.
+template <class Use>
+void for_each_tensor(const Module& module, const Use& use, const std::string& prefix = "") {
   const std::vector<Entry> entries = Members::of(module);
   for (const Entry& entry : entries) {
-    if (entry.kind != Kind::child)
-      tensors.push_back({prefix + entry.name, entry.kind, nullptr, entry.tensor});
+    if (entry.kind == Kind::child) continue;
+    use(module, Entry{prefix + entry.name, entry.kind, nullptr, entry.tensor});
+    mark_named(entry);
   }
   for (const Entry& entry : entries) {
-    if (entry.kind == Kind::child) collect(*entry.child, prefix + entry.name + ".", tensors);
+    if (entry.kind == Kind::child) for_each_tensor(*entry.child, use, prefix + entry.name + ".");
   }
 }
 
-std::vector<Entry> tensors_of(const Module& module) {
-  std::vector<Entry> tensors;
-  collect(module, "", tensors);
-  return tensors;
-}
-
-NamedTensors distinct_tensors(const Module& module, std::initializer_list<Kind> kinds) {
+// Those that `is_wanted(owner, entry)`, each once.
+template <class Filter>
+NamedTensors distinct_tensors(const Module& module, const Filter& is_wanted) {
   NamedTensors result;
   std::unordered_set<const TensorImpl*> seen;
-  for (Entry& entry : tensors_of(module)) {
-    if (std::ranges::count(kinds, entry.kind) > 0 && seen.insert(&entry.tensor.impl()).second) {
+  for_each_tensor(module, [&](const Module& owner, Entry entry) {
+    if (is_wanted(owner, entry) && seen.insert(&entry.tensor.impl()).second) {
       result.emplace_back(std::move(entry.name), entry.tensor);
     }
-  }
+  });
   return result;
+}
+
+bool is_parameter(const Module& /*owner*/, const Entry& entry) { return entry.kind == Kind::parameter; }
+
+// A weight that was assigned plain values takes after its module.
+void adopt(const Module& owner, const Tensor& parameter) {
+  const bool is_plain = !parameter.requires_grad() && !is_frozen(parameter);
+  if (is_plain && is_floating_point(parameter.dtype()))
+    parameter.requires_grad_(!owner.module_state().is_frozen);
+}
+
+// A weight without values gives another such.
+Tensor converted(const Tensor& x, DType dtype, Device device) {
+  if (x.dtype() == dtype && x.device() == device) return x;
+  return is_wholly_unfilled(x) ? unfilled_weight(x.shape(), dtype, device) : to(to(x, dtype), device);
+}
+
+Tensor snapshot_of(const Tensor& x) {
+  Tensor copy =
+      is_unfilled(x) ? unfilled_weight(x.shape(), x.dtype(), x.device()) : unrecorded_copy(x, x.dtype());
+  copy.impl().storage->make_read_only();
+  return copy;
 }
 
 // All are converted before any is replaced, so that running out of memory leaves no mixture.
@@ -57,8 +84,7 @@ void convert_tensors(Module& module, const std::function<Tensor(const Tensor&)>&
   };
   const NoGrad no_grad;
   std::vector<Replacement> replacements;
-  for (const auto& [name, x] :
-       distinct_tensors(module, {Kind::parameter, Kind::buffer, Kind::transient_buffer})) {
+  for (const auto& [name, x] : distinct_tensors(module, [](const Module&, const Entry&) { return true; })) {
     check(x.is_leaf(), "expected '{}' to be a leaf, but it is the result of an op", name);
     const Tensor values = convert(x);
     if (!values.is_same(x))
@@ -66,8 +92,25 @@ void convert_tensors(Module& module, const std::function<Tensor(const Tensor&)>&
   }
   for (const auto& [leaf, values, gradient] : replacements) {
     rebind(leaf, values);
-    leaf.set_grad(gradient);
+    if (gradient.defined()) substitute_gradient(leaf, gradient);
   }
+}
+
+void collect_stored(const Module& module, const std::string& prefix, StoredModel& model) {
+  check(!module.is_moved_from(), "expected a model with its weights, but {} was moved from",
+        prefix.empty() ? "it" : "'" + prefix.substr(0, prefix.size() - 1) + "'");
+  Metadata settings;
+  for (const Entry& entry : Members::of(module, &settings)) {
+    const std::string name = prefix + entry.name;
+    if (entry.kind == Kind::child) collect_stored(*entry.child, name + ".", model);
+    if (entry.kind == Kind::child || entry.kind == Kind::transient_buffer) continue;
+    check(model.tensors.emplace(name, entry.tensor).second,
+          "expected distinct names from members(), but '{}' is repeated", name);
+    if (entry.kind == Kind::parameter) model.parameters.insert(name);
+    if (entry.kind == Kind::optional_buffer) model.optional.insert(name);
+    mark_named(entry);
+  }
+  for (auto& [name, value] : settings) model.settings[prefix + name] = std::move(value);
 }
 
 }  // namespace
@@ -81,29 +124,55 @@ void Members::operator()(std::string name, const Tensor& parameter) {
 }
 
 void Members::buffer(std::string name, const Tensor& tensor, const BufferOptions& options) {
-  const Kind kind = options.persistent ? Kind::buffer : Kind::transient_buffer;
+  const Kind stored = options.required ? Kind::buffer : Kind::optional_buffer;
+  const Kind kind = options.persistent ? stored : Kind::transient_buffer;
   if (tensor.defined()) entries_.push_back({std::move(name), kind, nullptr, tensor});
 }
 
-std::vector<Entry> Members::of(const Module& module) {
+void Members::setting(const std::string& name, std::string value) {
+  if (settings_ != nullptr) (*settings_)[name] = std::move(value);
+}
+
+void Members::setting(const std::string& name, Scalar value) {
+  if (settings_ == nullptr) return;
+  if (value.dtype() == DType::boolean) return setting(name, value.to<bool>() ? "true" : "false");
+  if (value.dtype() == DType::int64) return setting(name, std::to_string(value.to<std::int64_t>()));
+  setting(name, fmt::format("{:.7g}", value.to<double>()));  // so that 1e-5F and 1e-5 are one setting
+}
+
+std::vector<Entry> Members::of(const Module& module, Metadata* settings) {
   // `members` only names things, so one override serves readers and writers alike.
   Members visit;
+  visit.settings_ = settings;
   const_cast<Module&>(module).members(visit);
   return std::move(visit.entries_);
 }
 
-void Module::train(bool training) {
-  training_ = training;
+Module::Module(Module&& other) noexcept
+    : state_(std::move(other.state_)), is_moved_from_(std::exchange(other.is_moved_from_, true)) {}
+
+Module& Module::operator=(Module&& other) noexcept {
+  state_ = std::move(other.state_);
+  is_moved_from_ = std::exchange(other.is_moved_from_, true);
+  return *this;
+}
+
+void Module::train(TrainingMode mode) {
+  state_.mode = mode;
   for (const Entry& entry : Members::of(*this)) {
-    if (entry.kind == Kind::child) entry.child->train(training);
+    if (entry.kind == Kind::child) entry.child->train(mode);
+    mark_named(entry);
   }
 }
 
-NamedTensors Module::named_parameters() const { return distinct_tensors(*this, {Kind::parameter}); }
-
-NamedTensors Module::named_buffers() const {
-  return distinct_tensors(*this, {Kind::buffer, Kind::transient_buffer});
+NamedTensors Module::named_parameters() const {
+  return distinct_tensors(*this, [](const Module& owner, const Entry& entry) {
+    if (entry.kind == Kind::parameter) adopt(owner, entry.tensor);
+    return entry.kind == Kind::parameter;
+  });
 }
+
+NamedTensors Module::named_buffers() const { return distinct_tensors(*this, std::not_fn(is_parameter)); }
 
 std::vector<Tensor> Module::parameters() const {
   std::vector<Tensor> result;
@@ -113,14 +182,19 @@ std::vector<Tensor> Module::parameters() const {
 
 std::int64_t Module::parameter_count() const {
   std::int64_t count = 0;
-  for (const Tensor& parameter : parameters()) count += parameter.numel();
+  for (const auto& [name, parameter] : distinct_tensors(*this, is_parameter)) count += parameter.numel();
   return count;
 }
 
 TensorMap Module::state_dict() const {
   const Op op("state_dict");
-  TensorMap state = saved_tensors(*this);
-  for (auto& [name, x] : state) x = x.detach();
+  TensorMap state = stored_model(*this).tensors;
+  std::unordered_map<const TensorImpl*, Tensor> copies;  // a tied tensor is copied once
+  for (auto& [name, x] : state) {
+    Tensor& copy = copies[&x.impl()];
+    if (!copy.defined()) copy = snapshot_of(x);
+    x = copy;
+  }
   return state;
 }
 
@@ -134,19 +208,20 @@ LoadResult Module::load_state_dict(const TensorMap& state, const LoadOptions& op
     };
     offers.push_back({entry.first, [read] { return read({}).shape(); }, read});
   }
-  return load_weights(saved_tensors(*this), offers, options);
+  return load_weights(stored_model(*this), offers, {}, options);
 }
 
 void Module::to(DType dtype) {
   const Op op("Module::to");
   check(is_floating_point(dtype), "expected float32 or float64, but got {}", dtype);
-  convert_tensors(*this,
-                  [&](const Tensor& x) { return is_floating_point(x.dtype()) ? weft::to(x, dtype) : x; });
+  convert_tensors(*this, [&](const Tensor& x) {
+    return is_floating_point(x.dtype()) ? converted(x, dtype, x.device()) : x;
+  });
 }
 
 void Module::to(Device device) {
   const Op op("Module::to");
-  convert_tensors(*this, [&](const Tensor& x) { return weft::to(x, device); });
+  convert_tensors(*this, [&](const Tensor& x) { return converted(x, x.dtype(), device); });
 }
 
 void Module::requires_grad_(bool required) {
@@ -160,6 +235,14 @@ void Module::requires_grad_(bool required) {
     parameter.requires_grad_(required);
     if (!required) parameter.set_grad({});
   }
+  set_frozen(!required);
+}
+
+void Module::set_frozen(bool is_frozen) {
+  state_.is_frozen = is_frozen;
+  for (const Entry& entry : Members::of(*this)) {
+    if (entry.kind == Kind::child) entry.child->set_frozen(is_frozen);
+  }
 }
 
 void Module::zero_grad() {
@@ -170,29 +253,30 @@ void Module::zero_grad() {
 
 namespace weft::detail {
 
-TensorMap saved_tensors(const nn::Module& module) {
-  TensorMap result;
-  for (const nn::Entry& entry : nn::tensors_of(module)) {
-    if (entry.kind == nn::Kind::transient_buffer) continue;
-    check(result.emplace(entry.name, entry.tensor).second,
-          "expected distinct names from members(), but '{}' is repeated", entry.name);
-  }
-  return result;
+StoredModel stored_model(const nn::Module& module) {
+  StoredModel model;
+  nn::collect_stored(module, "", model);
+  return model;
 }
 
 void remember_shapes(nn::Module& layer) {
   for (const auto& [name, kind, child, x] : nn::Members::of(layer)) {
-    if (kind == nn::Kind::parameter) layer.first_shapes_[name] = x.shape();
+    if (kind != nn::Kind::parameter) continue;
+    layer.state_.first_shapes[name] = x.shape();
+    record_of(x).layer = this_thread.op->name();
   }
 }
 
-std::string changed_shapes(const nn::Module& layer, const std::string& prefix) {
+std::string faulty_weights(const nn::Module& layer, const std::string& prefix) {
+  const std::map<std::string, Shape>& first_shapes = layer.module_state().first_shapes;
   std::string text;
   for (const auto& [name, kind, child, x] : nn::Members::of(layer)) {
     if (kind == nn::Kind::child) {
-      text += changed_shapes(*child, prefix + name + ".");
-    } else if (const auto first = layer.first_shapes_.find(name);
-               first != layer.first_shapes_.end() && first->second != x.shape()) {
+      text += faulty_weights(*child, prefix + name + ".");
+    } else if (is_unfilled(x)) {
+      text += fmt::format("\n  '{}{}' was never filled", prefix, name);
+    } else if (const auto first = first_shapes.find(name);
+               first != first_shapes.end() && first->second != x.shape()) {
       text += fmt::format("\n  '{}{}' was made with shape {}, but was assigned a tensor of shape {}", prefix,
                           name, first->second, x.shape());
     }

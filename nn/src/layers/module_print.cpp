@@ -1,7 +1,7 @@
 // A module's tree as text.
 #include <weft/nn/module.hpp>
 
-#include "engine/src/tensor/op.hpp"
+#include "engine/src/graph/leaf.hpp"
 
 #include <cxxabi.h>
 
@@ -31,6 +31,10 @@ std::string with_commas(std::int64_t count) {
   return digits;
 }
 
+bool is_frozen_in(const Module& owner, const Tensor& parameter) {
+  return !parameter.requires_grad() && (detail::is_frozen(parameter) || owner.module_state().is_frozen);
+}
+
 void describe(const Module& module, const std::string& indent, std::unordered_set<const TensorImpl*>& seen,
               std::string& text) {
   text += type_name(module);
@@ -45,7 +49,7 @@ void describe(const Module& module, const std::string& indent, std::unordered_se
     }
     text += weft::to_string(x.shape());
     if (kind != Kind::parameter) text += " buffer";
-    if (kind == Kind::parameter && !x.requires_grad()) text += " frozen";
+    if (kind == Kind::parameter && is_frozen_in(module, x)) text += " frozen";
     if (!seen.insert(&x.impl()).second) text += " tied";
   }
 }

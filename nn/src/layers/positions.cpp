@@ -68,7 +68,7 @@ void check_input(const Tensor& x, std::int64_t width) {
 
 }  // namespace
 
-SinusoidalPositions::SinusoidalPositions(std::int64_t embed_dim, const WavePositionsOptions& options)
+SinusoidalPositions::SinusoidalPositions(StrictInt embed_dim, const WavePositionsOptions& options)
     : embed_dim_(embed_dim), options_(options) {
   const Op op("SinusoidalPositions");
   check(embed_dim > 0, "expected a positive embed_dim, but got {}", embed_dim);
@@ -92,13 +92,14 @@ PackedSequence SinusoidalPositions::operator()(const PackedSequence& x,
   return x.with_data(run(x, options));
 }
 
-LearnedPositions::LearnedPositions(std::int64_t max_length, std::int64_t embed_dim,
+LearnedPositions::LearnedPositions(StrictInt max_length, StrictInt embed_dim,
                                    const LearnedPositionsOptions& options)
     : options_(options) {
   const Op op("LearnedPositions");
   check(max_length > 0 && embed_dim > 0, "expected a positive max_length and embed_dim, but got {} and {}",
         max_length, embed_dim);
-  weight = init::normal_(zero_parameter({max_length, embed_dim}));
+  weight = zero_parameter({max_length, embed_dim});
+  if (!SkipInit::is_active()) init::normal_(weight);
   remember_shapes(*this);
 }
 
@@ -123,7 +124,7 @@ PackedSequence LearnedPositions::operator()(const PackedSequence& x,
   return x.with_data(run(x, options));
 }
 
-RotaryPositions::RotaryPositions(std::int64_t head_dim, const WavePositionsOptions& options)
+RotaryPositions::RotaryPositions(StrictInt head_dim, const WavePositionsOptions& options)
     : head_dim_(head_dim), options_(options) {
   const Op op("RotaryPositions");
   check_rotary(head_dim, options.base);

@@ -48,6 +48,12 @@ void visit_weights(Members& visit, const RecurrentWeights& weights, const std::s
   visit("bias_hh" + suffix, weights.bias_hh);
 }
 
+// Only an RNN has a choice that its weights' shapes do not show.
+void visit_nonlinearity(Members& visit, RecurrentMode mode) {
+  if (mode == RecurrentMode::rnn_tanh) visit.setting("nonlinearity", "tanh");
+  if (mode == RecurrentMode::rnn_relu) visit.setting("nonlinearity", "relu");
+}
+
 // The weights are public, so they may have been replaced by anything. The op takes its sizes from those that
 // are checked here, and holds the others to them.
 void check_weight(const Tensor& weight, const Shape& shape, const char* name) {
@@ -78,6 +84,7 @@ Recurrent::Recurrent(RecurrentMode mode, std::int64_t input_size, std::int64_t h
 }
 
 void Recurrent::members(Members& visit) {
+  visit_nonlinearity(visit, mode_);
   for (std::int64_t i = 0; i < std::ssize(weights); ++i) {
     const std::string suffix =
         fmt::format("_l{}{}", i / directions(), i % directions() == 1 ? "_reverse" : "");
@@ -106,14 +113,14 @@ RecurrenceOptions Recurrent::checked_options(const RecurrentCallOptions& call) c
     check_weight(weight_hr.empty() ? Tensor() : weight_hr[0], {options_.proj_size, hidden_size_},
                  "weight_hr_l0");
   }
-  return {.dropout = is_training() ? options_.dropout : 0,
+  return {.dropout = is_training().rate(options_.num_layers > 1 ? options_.dropout : 0),
           .bidirectional = options_.bidirectional,
           .batch_first = options_.batch_first,
           .reset = call.reset,
           .weight_hr = weight_hr};
 }
 
-RNN::RNN(std::int64_t input_size, std::int64_t hidden_size, const RNNOptions& options)
+RNN::RNN(StrictInt input_size, StrictInt hidden_size, const RNNOptions& options)
     : Recurrent(mode_for(options.nonlinearity), input_size, hidden_size,
                 {.num_layers = options.num_layers,
                  .bias = options.bias,
@@ -121,10 +128,10 @@ RNN::RNN(std::int64_t input_size, std::int64_t hidden_size, const RNNOptions& op
                  .dropout = options.dropout,
                  .bidirectional = options.bidirectional}) {}
 
-LSTM::LSTM(std::int64_t input_size, std::int64_t hidden_size, const RecurrentOptions& options)
+LSTM::LSTM(StrictInt input_size, StrictInt hidden_size, const RecurrentOptions& options)
     : Recurrent(RecurrentMode::lstm, input_size, hidden_size, options) {}
 
-GRU::GRU(std::int64_t input_size, std::int64_t hidden_size, const RecurrentOptions& options)
+GRU::GRU(StrictInt input_size, StrictInt hidden_size, const RecurrentOptions& options)
     : Recurrent(RecurrentMode::gru, input_size, hidden_size, options) {}
 
 RecurrentCell::RecurrentCell(RecurrentMode mode, std::int64_t input_size, std::int64_t hidden_size, bool bias)
@@ -134,7 +141,10 @@ RecurrentCell::RecurrentCell(RecurrentMode mode, std::int64_t input_size, std::i
   remember_shapes(*this);
 }
 
-void RecurrentCell::members(Members& visit) { visit_weights(visit, *this, ""); }
+void RecurrentCell::members(Members& visit) {
+  visit_nonlinearity(visit, mode_);
+  visit_weights(visit, *this, "");
+}
 
 LSTMCellState RecurrentCell::step(const Tensor& x, const Tensor& h, const Tensor& c) const {
   const LayerOp op(traits_of(mode_).cell_name, *this);
@@ -143,7 +153,7 @@ LSTMCellState RecurrentCell::step(const Tensor& x, const Tensor& h, const Tensor
   return {.h = std::move(next.h), .c = std::move(next.c)};
 }
 
-RNNCell::RNNCell(std::int64_t input_size, std::int64_t hidden_size, const RNNCellOptions& options)
+RNNCell::RNNCell(StrictInt input_size, StrictInt hidden_size, const RNNCellOptions& options)
     : RecurrentCell(mode_for(options.nonlinearity), input_size, hidden_size, options.bias) {}
 
 LSTMCellState LSTMCellState::detach() const {
@@ -151,10 +161,10 @@ LSTMCellState LSTMCellState::detach() const {
   return {state.h, state.c};
 }
 
-LSTMCell::LSTMCell(std::int64_t input_size, std::int64_t hidden_size, const CellOptions& options)
+LSTMCell::LSTMCell(StrictInt input_size, StrictInt hidden_size, const CellOptions& options)
     : RecurrentCell(RecurrentMode::lstm, input_size, hidden_size, options.bias) {}
 
-GRUCell::GRUCell(std::int64_t input_size, std::int64_t hidden_size, const CellOptions& options)
+GRUCell::GRUCell(StrictInt input_size, StrictInt hidden_size, const CellOptions& options)
     : RecurrentCell(RecurrentMode::gru, input_size, hidden_size, options.bias) {}
 
 }  // namespace weft::nn

@@ -8,17 +8,35 @@ namespace weft::nn {
 
 using namespace detail;
 
+namespace {
+
+// Null for any function but Weft's own activations.
+const char* activation_name(void (*address)()) {
+  auto is = [address](auto* function) { return address == reinterpret_cast<void (*)()>(function); };
+  using Plain = Tensor (*)(const Tensor&);
+  if (is(relu)) return "relu";
+  if (is(gelu)) return "gelu";
+  if (is(silu)) return "silu";
+  if (is(elu)) return "elu";
+  if (is(leaky_relu)) return "leaky_relu";
+  if (is(softplus)) return "softplus";
+  if (is(sigmoid)) return "sigmoid";
+  return is(Plain{tanh}) ? "tanh" : nullptr;
+}
+
+}  // namespace
+
 Sequential::Sequential(std::initializer_list<Stage> stages) {
   // Braces around one Sequential move it, as they would without this constructor.
   Module* only = stages.size() == 1 ? stages.begin()->module.get() : nullptr;
   if (only != nullptr && typeid(*only) == typeid(Sequential)) {
     *this = std::move(static_cast<Sequential&>(*only));
   } else {
-    for (const Stage& stage : stages) add_stage(stage);
+    for (const Stage& stage : stages) append(stage);
   }
 }
 
-void Sequential::add_stage(Stage stage) {
+void Sequential::append(Stage stage) {
   const Op op("Sequential");
   check(static_cast<bool>(stage.dense), "expected a function, but got an empty one");
   stages_.push_back(std::move(stage));
@@ -27,6 +45,7 @@ void Sequential::add_stage(Stage stage) {
 void Sequential::members(Members& visit) {
   for (std::size_t i = 0; i < stages_.size(); ++i) {
     if (stages_[i].module) visit(std::to_string(i), *stages_[i].module);
+    if (const char* name = activation_name(stages_[i].address)) visit.setting(std::to_string(i), name);
   }
 }
 

@@ -12,11 +12,25 @@ using namespace detail;
 
 namespace {
 
+// Not through `parameters()`, which would tell optimizers that the program knows of these weights.
+void redraw_matrices(const Module& module) {
+  for (const Members::Entry& entry : Members::of(module)) {
+    if (entry.child != nullptr) redraw_matrices(*entry.child);
+    if (entry.child == nullptr && entry.tensor.dim() > 1) init::xavier_uniform_(entry.tensor);
+  }
+}
+
+void visit_settings(Members& visit, const TransformerLayerOptions& options) {
+  constexpr std::array activations{"relu", "gelu", "gelu_tanh", "silu"};
+  visit.setting("activation", activations.at(static_cast<std::size_t>(options.activation)));
+  visit.setting("norm_first", options.norm_first);
+}
+
 // A layer's residual connections, in one call.
 class Residual {
  public:
-  Residual(const TransformerLayerOptions& options, bool is_training)
-      : options_(options), dropout_(is_training ? options.dropout : 0) {}
+  Residual(const TransformerLayerOptions& options, TrainingMode mode)
+      : options_(options), dropout_(mode.rate(options.dropout)) {}
 
   // x + dropout(last(branch(x))), with the norm before the branch or after the sum.
   template <class Branch>
@@ -138,7 +152,7 @@ Sequences transform(const Transformer& model, const Sequences& src, const Sequen
 
 }  // namespace
 
-TransformerEncoderLayer::TransformerEncoderLayer(std::int64_t d_model, std::int64_t nhead,
+TransformerEncoderLayer::TransformerEncoderLayer(StrictInt d_model, StrictInt nhead,
                                                  const TransformerLayerOptions& options)
     : self_attn(attention_for("TransformerEncoderLayer", d_model, nhead, options, options.rotary)),
       linear1(d_model, options.dim_feedforward, {.bias = options.bias}),
@@ -153,6 +167,7 @@ void TransformerEncoderLayer::members(Members& visit) {
   visit("linear2", linear2);
   visit("norm1", norm1);
   visit("norm2", norm2);
+  visit_settings(visit, options_);
 }
 
 Tensor TransformerEncoderLayer::operator()(const Tensor& src, const EncoderCallOptions& options) const {
@@ -177,7 +192,7 @@ PackedSequence TransformerEncoderLayer::operator()(const PackedSequence& src,
                                linear2);
 }
 
-TransformerDecoderLayer::TransformerDecoderLayer(std::int64_t d_model, std::int64_t nhead,
+TransformerDecoderLayer::TransformerDecoderLayer(StrictInt d_model, StrictInt nhead,
                                                  const TransformerLayerOptions& options)
     : self_attn(attention_for("TransformerDecoderLayer", d_model, nhead, options, options.rotary)),
       multihead_attn(attention_for("TransformerDecoderLayer", d_model, nhead, options, false)),
@@ -196,6 +211,7 @@ void TransformerDecoderLayer::members(Members& visit) {
   visit("norm1", norm1);
   visit("norm2", norm2);
   visit("norm3", norm3);
+  visit_settings(visit, options_);
 }
 
 Tensor TransformerDecoderLayer::operator()(const Tensor& tgt, SequenceOperand memory,
@@ -231,7 +247,7 @@ PackedSequence TransformerDecoderLayer::operator()(const PackedSequence& tgt, Se
   return residual.feed_forward(x, norm3, linear1, linear2);
 }
 
-TransformerEncoder::TransformerEncoder(std::int64_t d_model, std::int64_t nhead,
+TransformerEncoder::TransformerEncoder(StrictInt d_model, StrictInt nhead,
                                        const TransformerStackOptions& options)
     : batch_first_(options.batch_first) {
   const Op op("TransformerEncoder");
@@ -259,7 +275,7 @@ PackedSequence TransformerEncoder::operator()(const PackedSequence& src,
   return norm ? (*norm)(x) : x;
 }
 
-TransformerDecoder::TransformerDecoder(std::int64_t d_model, std::int64_t nhead,
+TransformerDecoder::TransformerDecoder(StrictInt d_model, StrictInt nhead,
                                        const TransformerStackOptions& options)
     : batch_first_(options.batch_first) {
   const Op op("TransformerDecoder");
@@ -294,12 +310,10 @@ PackedSequence TransformerDecoder::operator()(const PackedSequence& tgt, Sequenc
   return norm ? (*norm)(x) : x;
 }
 
-Transformer::Transformer(std::int64_t d_model, std::int64_t nhead, const TransformerOptions& options)
+Transformer::Transformer(StrictInt d_model, StrictInt nhead, const TransformerOptions& options)
     : encoder(stack_for<TransformerEncoder>(d_model, nhead, options.num_encoder_layers, options)),
       decoder(stack_for<TransformerDecoder>(d_model, nhead, options.num_decoder_layers, options)) {
-  for (const Tensor& parameter : parameters()) {
-    if (parameter.dim() > 1) init::xavier_uniform_(parameter);
-  }
+  if (!SkipInit::is_active()) redraw_matrices(*this);
 }
 
 void Transformer::members(Members& visit) {

@@ -4,8 +4,7 @@
 #include <weft/optim/clip.hpp>
 #include <weft/updates.hpp>
 
-#include "engine/src/memory/storage.hpp"
-#include "engine/src/tensor/op.hpp"
+#include "engine/src/graph/leaf.hpp"
 
 #include <unordered_set>
 
@@ -24,7 +23,7 @@ std::vector<Tensor> writable_gradients(const std::vector<Tensor>& parameters) {
     const Tensor gradient = parameter.grad();
     if (!gradient.defined() || !seen.insert(&parameter.impl()).second) continue;
     if (!gradient.is_contiguous() || !seen.insert(data_of(gradient)).second) {
-      parameter.set_grad(unrecorded_copy(gradient, gradient.dtype()));
+      substitute_gradient(parameter, unrecorded_copy(gradient, gradient.dtype()));
     }
     check_writable(parameter.grad());
     gradients.push_back(parameter.grad());
@@ -34,7 +33,7 @@ std::vector<Tensor> writable_gradients(const std::vector<Tensor>& parameters) {
 
 }  // namespace
 
-Tensor clip_grad_norm_(const std::vector<Tensor>& parameters, double max_norm) {
+IgnorableTensor clip_grad_norm_(const std::vector<Tensor>& parameters, double max_norm) {
   const Op op("clip_grad_norm_");
   return clip_norm_(writable_gradients(parameters), max_norm);
 }

@@ -3,22 +3,33 @@
 
 #include <weft/optim/optimizer.hpp>
 
-#include <unordered_set>
+#include "nn/src/optim/slips.hpp"
+
+#include <span>
+#include <string_view>
 
 namespace weft::detail {
 
-// The options of all rules; each rule reads its own.
-struct Hyperparameters {
-  double lr = 0;
-  double weight_decay = 0;
-  double momentum = 0;
-  double dampening = 0;
-  bool nesterov = false;
-  double beta1 = 0;
-  double beta2 = 0;
-  double eps = 0;
-  double alpha = 0;
-  bool centered = false;
+// One option of a rule, under the name that checkpoints give it.
+struct RuleOption {
+  template <class T>
+  RuleOption(std::string_view key, const std::optional<T>& given)
+      : name(key), value(given.value_or(0)), is_flag(std::same_as<T, bool>), is_given(given.has_value()) {}
+  template <class T>
+  RuleOption(std::string_view key, T given) : RuleOption(key, std::optional(given)) {}
+
+  std::string_view name;
+  double value;
+  bool is_flag;
+  bool is_given;
+};
+
+// The first is always the rate.
+struct RuleOptions : std::vector<RuleOption> {
+  using vector::vector;
+
+  double get(std::string_view name) const;
+  double lr() const { return front().value; }
 };
 
 struct ParameterState {
@@ -31,26 +42,35 @@ struct ParameterState {
 };
 
 struct ParameterGroup {
-  Hyperparameters options;
-  optim::UpdateFunction update;  // of a custom rule
+  RuleOptions options;
+  optim::UpdateFunction update{};  // of a custom rule
   std::vector<ParameterState> members{};
 };
 
-struct OptimizerState {
-  UpdateRule rule;
-  std::string custom_name{};
-  std::vector<ParameterGroup> groups{};
-  std::unordered_set<const TensorImpl*> parameters{};  // of all groups
-  std::int64_t steps = 0;
-  optim::Schedule schedule{};
+struct Rule {
+  std::string name;  // such as "Adam" or "custom Lion"
+  // Updates each parameter that has a gradient, with the rates times `factor`.
+  void (*step)(std::span<ParameterGroup> groups, double factor);
+
+  bool is_custom() const { return name.starts_with("custom "); }
 };
 
-// Such as "Adam" or "custom Lion".
-std::string name_of(const OptimizerState& state);
+struct OptimizerState {
+  Rule rule;
+  RuleOptions defaults;  // as the constructor was given them
+  std::vector<ParameterGroup> groups{};
+  std::int64_t steps = 0;
+  optim::Schedule schedule{};
+  bool has_chosen_schedule = false;
+  bool awaits_schedule = false;  // it resumed a run that had one
+  SlipFinder slips{};
+};
 
-void check_hyperparameters(const Hyperparameters& options);
+// An option that is not given is the optimizer's.
+void add_group(OptimizerState& state, const std::vector<Tensor>& parameters, RuleOptions options,
+               optim::UpdateFunction update = {});
 
-// The tensors of state that one of Weft's own rules keeps for each parameter.
-std::vector<std::string> moment_names(UpdateRule rule, const Hyperparameters& options);
+// Refuses bad options, and gives the names of the tensors that one of Weft's own rules then keeps.
+std::vector<std::string> checked_moments(const Rule& rule, const RuleOptions& options);
 
 }  // namespace weft::detail

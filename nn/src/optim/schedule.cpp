@@ -17,13 +17,13 @@ double ratio(std::int64_t part, std::int64_t whole) {
 
 }  // namespace
 
-Schedule warmup_schedule(std::int64_t warmup_steps) {
+Schedule warmup_schedule(StrictInt warmup_steps) {
   const Op op("warmup_schedule");
   check(warmup_steps >= 0, "expected warmup_steps of at least 0, but got {}", warmup_steps);
   return [=](std::int64_t step) { return step < warmup_steps ? ratio(step + 1, warmup_steps) : 1; };
 }
 
-Schedule cosine_schedule(std::int64_t total_steps, const CosineScheduleOptions& options) {
+Schedule cosine_schedule(StrictInt total_steps, const CosineScheduleOptions& options) {
   const Op op("cosine_schedule");
   check(total_steps >= 0, "expected total_steps of at least 0, but got {}", total_steps);
   check_probability(options.final_factor, "final_factor");

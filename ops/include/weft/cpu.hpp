@@ -18,9 +18,9 @@ void set_num_threads(int count);
 
 /// Lowers `num_threads()` to at most `count` until the end of the scope, on this thread alone. With
 /// `ThreadLimit{1}` every kernel runs on the calling thread, which never waits for another.
-class [[nodiscard]] ThreadLimit {
+class ThreadLimit {
  public:
-  explicit ThreadLimit(int count);
+  [[nodiscard]] explicit ThreadLimit(int count);
   ~ThreadLimit();
   ThreadLimit(const ThreadLimit&) = delete;
   ThreadLimit& operator=(const ThreadLimit&) = delete;

@@ -104,13 +104,13 @@ Tensor arange(Scalar start, Scalar end, const TensorOptions& options = {});
 Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& options = {});
 
 /// `steps` evenly spaced values, both ends included.
-Tensor linspace(double start, double end, std::int64_t steps, const TensorOptions& options = {});
+Tensor linspace(double start, double end, StrictInt steps, const TensorOptions& options = {});
 
-Tensor eye(std::int64_t size, const TensorOptions& options = {});
-Tensor eye(std::int64_t rows, std::int64_t columns, const TensorOptions& options = {});
+Tensor eye(StrictInt size, const TensorOptions& options = {});
+Tensor eye(StrictInt rows, StrictInt columns, const TensorOptions& options = {});
 
 /// int64 [...] gives int64 [..., num_classes]. With -1 the largest index decides.
-Tensor one_hot(const Tensor& indices, std::int64_t num_classes = -1);
+Tensor one_hot(const Tensor& indices, StrictInt num_classes = -1);
 
 /// Uniform in [0, 1), and standard normal.
 Tensor rand(const Shape& shape, const TensorOptions& options = {});
@@ -119,9 +119,9 @@ Tensor rand_like(const Tensor& x, const TensorOptions& options = {});
 Tensor randn_like(const Tensor& x, const TensorOptions& options = {});
 
 /// int64 in [low, high), and a shuffle of 0 ... count - 1.
-Tensor randint(std::int64_t high, const Shape& shape, const TensorOptions& options = {});
-Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape, const TensorOptions& options = {});
-Tensor randperm(std::int64_t count, const TensorOptions& options = {});
+Tensor randint(StrictInt high, const Shape& shape, const TensorOptions& options = {});
+Tensor randint(StrictInt low, StrictInt high, const Shape& shape, const TensorOptions& options = {});
+Tensor randperm(StrictInt count, const TensorOptions& options = {});
 
 /// 1 with each given probability and otherwise 0, in the same shape and dtype.
 Tensor bernoulli(const Tensor& probabilities);
@@ -132,6 +132,6 @@ struct MultinomialOptions {
 
 /// Draws positions in proportion to `weights`: [C] gives int64 [num_samples], and [N, C] gives
 /// [N, num_samples].
-Tensor multinomial(const Tensor& weights, std::int64_t num_samples, const MultinomialOptions& options = {});
+Tensor multinomial(const Tensor& weights, StrictInt num_samples, const MultinomialOptions& options = {});
 
 }  // namespace weft

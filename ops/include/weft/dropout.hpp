@@ -4,8 +4,34 @@
 
 namespace weft {
 
+/// Whether to act as in training. It is made from a bool and reads as one. It also knows whether anybody
+/// chose it, as a module starts out training without being asked.
+class TrainingMode {
+ public:
+  TrainingMode(bool training) : training_(training) {}
+  static TrainingMode unasked() {
+    TrainingMode mode(true);
+    mode.is_asked_ = false;
+    return mode;
+  }
+
+  operator bool() const { return training_; }
+
+  /// The same, for a layer that is about to apply dropout or use a batch's statistics. Training that nobody
+  /// asked for is refused while gradients are off, where it is nearly always a forgotten `eval()`.
+  bool checked() const;
+
+  /// A dropout probability: p while training, and otherwise 0.
+  double rate(double p) const { return p > 0 && checked() ? p : 0; }
+
+ private:
+  bool training_;
+  bool is_asked_ = true;
+};
+
 struct DropoutFuncOptions {
-  bool training = true;
+  /// A bool, or in a module, `is_training()`.
+  TrainingMode training = true;
 };
 
 /// Zeroes each element with probability p, and scales the rest by 1 / (1 - p).

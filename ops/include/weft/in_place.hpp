@@ -7,14 +7,14 @@
 namespace weft {
 
 /// `source` broadcasts and converts to x, and may be on another device.
-void copy_(const Tensor& x, const Tensor& source);
-void fill_(const Tensor& x, Scalar value);
-void zero_(const Tensor& x);
+void copy_(WriteTarget x, const Tensor& source);
+void fill_(WriteTarget x, Scalar value);
+void zero_(WriteTarget x);
 
-void add_(const Tensor& x, Operand other);
-void sub_(const Tensor& x, Operand other);
-void mul_(const Tensor& x, Operand other);
-void div_(const Tensor& x, Operand other);
+void add_(WriteTarget x, Operand other);
+void sub_(WriteTarget x, Operand other);
+void mul_(WriteTarget x, Operand other);
+void div_(WriteTarget x, Operand other);
 
 namespace detail {
 
@@ -31,8 +31,8 @@ concept AnyTensor = std::derived_from<std::remove_cvref_t<T>, Tensor>;
 }  // namespace detail
 
 /// `x += y` and its kin keep x's shape and dtype. Where nothing would be recorded they work in place, as
-/// `add_` does. Otherwise they are `x = x + y`, which changes that one variable; and are refused where x is
-/// no variable, as in `x[0] += y`, or is a leaf that requires a gradient, which would no longer be trained.
+/// `add_` does. Otherwise they are `x = x + y`, and are refused where that would mean something else: if
+/// another handle or view shares x's elements, or x is a leaf that requires a gradient.
 template <detail::AnyTensor X>
 auto operator+=(X&& x, Operand other) -> decltype(auto) {
   return detail::update(std::forward<X>(x), detail::Update::add, other);

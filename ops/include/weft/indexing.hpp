@@ -9,21 +9,21 @@
 namespace weft {
 
 /// For dim 1, `result[i][j] = x[i][index[i][j]]`. The index has x's rank, and the result the index's shape.
-Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index);
+Tensor gather(const Tensor& x, StrictInt dim, const Tensor& index);
 
 /// For dim 1, a copy of x with `result[i][index[i][j]] = source[i][j]`. Of writes to one place any may win.
-Tensor scatter(const Tensor& x, std::int64_t dim, const Tensor& index, Operand source);
-Tensor scatter_add(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& source);
+Tensor scatter(const Tensor& x, StrictInt dim, const Tensor& index, Operand source);
+Tensor scatter_add(const Tensor& x, StrictInt dim, const Tensor& index, const Tensor& source);
 
 /// The slices of x along a dim that a vector of indices names.
-Tensor index_select(const Tensor& x, std::int64_t dim, const Tensor& index);
+Tensor index_select(const Tensor& x, StrictInt dim, const Tensor& index);
 
 struct IndexAddOptions {
   Scalar alpha = 1;
 };
 
 /// A copy of x with `alpha` times each slice of `source` added to the slice that `index` names.
-Tensor index_add(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& source,
+Tensor index_add(const Tensor& x, StrictInt dim, const Tensor& index, const Tensor& source,
                  const IndexAddOptions& options = {});
 
 /// A vector of the elements where a boolean mask is true. x and the mask broadcast.

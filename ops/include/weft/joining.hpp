@@ -8,8 +8,8 @@
 namespace weft {
 
 /// Joins tensors along a dim that they have, or along a new one. Dtypes promote.
-Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim = 0);
-Tensor stack(const std::vector<Tensor>& tensors, std::int64_t dim = 0);
+Tensor cat(const std::vector<Tensor>& tensors, StrictInt dim = 0);
+Tensor stack(const std::vector<Tensor>& tensors, StrictInt dim = 0);
 
 /// Tiles x `repeats[d]` times along each dim. Extra repeats add leading dims.
 Tensor repeat(const Tensor& x, const Shape& repeats);
@@ -17,7 +17,7 @@ Tensor repeat(const Tensor& x, const Shape& repeats);
 Tensor flip(const Tensor& x, const Dims& dims);
 
 /// Moves elements towards the end, and those that fall off to the start. Without dims, as if x were flat.
-Tensor roll(const Tensor& x, std::int64_t shift);
+Tensor roll(const Tensor& x, StrictInt shift);
 Tensor roll(const Tensor& x, const Dims& shifts, const Dims& dims);
 
 enum class PadMode : std::uint8_t { constant, reflect, replicate, circular };

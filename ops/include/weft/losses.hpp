@@ -20,7 +20,7 @@ struct LossOptions {
   Reduction reduction = Reduction::mean;
 };
 
-/// The input and the target broadcast.
+/// The target broadcasts to the input's shape, here and in `huber_loss` and `kl_div`.
 Tensor mse_loss(const Tensor& input, const Tensor& target, const LossOptions& options = {});
 Tensor l1_loss(const Tensor& input, const Tensor& target, const LossOptions& options = {});
 

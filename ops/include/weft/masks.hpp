@@ -26,7 +26,7 @@ class PaddingMask {
   static PaddingMask from_visible(const Tensor& visible);
 
   /// Sequences padded on the right to `total_length`.
-  static PaddingMask from_lengths(const std::vector<std::int64_t>& lengths, std::int64_t total_length);
+  static PaddingMask from_lengths(const std::vector<std::int64_t>& lengths, StrictInt total_length);
 
   bool defined() const { return padding_ != nullptr; }
 

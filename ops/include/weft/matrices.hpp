@@ -9,31 +9,31 @@ namespace weft {
 Tensor outer(const Tensor& a, const Tensor& b);
 
 /// Zeroes what lies above, or below, a diagonal of the last two dims.
-Tensor tril(const Tensor& x, std::int64_t diagonal = 0);
-Tensor triu(const Tensor& x, std::int64_t diagonal = 0);
+Tensor tril(const Tensor& x, StrictInt diagonal = 0);
+Tensor triu(const Tensor& x, StrictInt diagonal = 0);
 
 /// The sum of a matrix's main diagonal.
 Tensor trace(const Tensor& x);
 
 struct DiagonalOptions {
   std::int64_t offset = 0;
-  std::int64_t dim1 = 0;
-  std::int64_t dim2 = 1;
+  StrictInt dim1 = 0;
+  StrictInt dim2 = 1;
 };
 
 /// A view without `dim1` and `dim2`, whose new last dim runs along their diagonal.
-Tensor diagonal(const Tensor& x, const DiagonalOptions& options = {});
+Tensor diagonal(Tensor x, const DiagonalOptions& options = {});
 
 struct DiagEmbedOptions {
   std::int64_t offset = 0;
-  std::int64_t dim1 = -2;  ///< of the result
-  std::int64_t dim2 = -1;
+  StrictInt dim1 = -2;  ///< of the result
+  StrictInt dim2 = -1;
 };
 
 /// Square matrices of zeros with x's last dim on a diagonal.
 Tensor diag_embed(const Tensor& x, const DiagEmbedOptions& options = {});
 
 /// A vector gives the matrix with it on a diagonal, and a matrix gives a copy of that diagonal.
-Tensor diag(const Tensor& x, std::int64_t diagonal = 0);
+Tensor diag(const Tensor& x, StrictInt diagonal = 0);
 
 }  // namespace weft

@@ -6,8 +6,8 @@
 
 namespace weft {
 
-Tensor softmax(const Tensor& x, std::int64_t dim);
-Tensor log_softmax(const Tensor& x, std::int64_t dim);
+Tensor softmax(const Tensor& x, StrictInt dim);
+Tensor log_softmax(const Tensor& x, StrictInt dim);
 
 struct LayerNormFuncOptions {
   Tensor weight{};  ///< of `normalized_shape`

@@ -65,7 +65,7 @@ class SequenceLayout {
 };
 
 /// All tokens of a batch, one sequence after another in the caller's order, with no padding.
-class PackedSequence {
+class [[nodiscard]] PackedSequence {
  public:
   /// `data` is [N, ...], and the lengths add up to N.
   PackedSequence(Tensor data, std::vector<std::int64_t> lengths);
@@ -79,7 +79,7 @@ class PackedSequence {
   const SequenceLayout& layout() const& { return layout_; }
 
   /// A view of one sequence, [length, ...]. A negative index counts from the end.
-  Tensor operator[](std::int64_t index) const;
+  Tensor operator[](StrictInt index) const;
 
   /// The same sequences with other values, [N, ...]: `x.with_data(relu(x.data()))`.
   PackedSequence with_data(Tensor data) const { return {std::move(data), layout_}; }
@@ -176,8 +176,8 @@ Tensor max(const PackedSequence& packed);
 PackedSequence reverse(const PackedSequence& packed);
 
 /// Python's `start:end:step` of each sequence: negative positions count from its end, and both are clamped.
-PackedSequence slice_steps(const PackedSequence& packed, std::int64_t start, std::int64_t end = INT64_MAX,
-                           std::int64_t step = 1);
+PackedSequence slice_steps(const PackedSequence& packed, StrictInt start, StrictInt end = INT64_MAX,
+                           StrictInt step = 1);
 
 /// Joins sequence b of every batch, end to end. The batches agree in B and in trailing dims; dtypes promote.
 PackedSequence cat_steps(const std::vector<PackedSequence>& batches);
@@ -206,8 +206,6 @@ PackedSequence on_tokens(const char* name, BinaryOp op, const PackedSequence& a,
 PackedSequence on_tokens(const char* name, BinaryOp op, const PackedSequence& a, Operand b);
 PackedSequence on_tokens(const char* name, BinaryOp op, Operand a, const PackedSequence& b);
 
-std::string list_to_string(const std::vector<std::int64_t>& values);
-
 }  // namespace detail
 
 /// Token by token. Two batches need equal lengths, and their tokens broadcast; a tensor broadcasts to
@@ -235,16 +233,10 @@ PackedSequence operator-(const A& a) {
 
 /// The lengths, and the sequences one by one; a long batch is abridged.
 std::string to_string(const PackedSequence& packed);
+std::ostream& operator<<(std::ostream& out, const PackedSequence& packed);
 
-// These are templates so that a program's own overloads still win. Lengths print as a `Shape` does.
-template <std::same_as<std::vector<std::int64_t>> Lengths>
-std::string to_string(const Lengths& lengths) {
-  return detail::list_to_string(lengths);
-}
-template <class T>
-  requires detail::Packed<T> || std::same_as<T, std::vector<std::int64_t>>
-std::ostream& operator<<(std::ostream& out, const T& value) {
-  return out << to_string(value);
-}
+/// Lengths print as a `Shape` does.
+std::string to_string(const std::vector<std::int64_t>& lengths);
+std::ostream& operator<<(std::ostream& out, const std::vector<std::int64_t>& lengths);
 
 }  // namespace weft

@@ -15,8 +15,8 @@ struct MaxPool1dFuncOptions {
   bool ceil_mode = false;  ///< keeps a last window that is cut short
 };
 
-Tensor max_pool1d(const Tensor& x, std::int64_t kernel_size, const MaxPool1dFuncOptions& options = {});
-PackedSequence max_pool1d(const PackedSequence& x, std::int64_t kernel_size,
+Tensor max_pool1d(const Tensor& x, StrictInt kernel_size, const MaxPool1dFuncOptions& options = {});
+PackedSequence max_pool1d(const PackedSequence& x, StrictInt kernel_size,
                           const MaxPool1dFuncOptions& options = {});
 
 struct AvgPool1dFuncOptions {
@@ -26,8 +26,8 @@ struct AvgPool1dFuncOptions {
   bool count_include_pad = true;
 };
 
-Tensor avg_pool1d(const Tensor& x, std::int64_t kernel_size, const AvgPool1dFuncOptions& options = {});
-PackedSequence avg_pool1d(const PackedSequence& x, std::int64_t kernel_size,
+Tensor avg_pool1d(const Tensor& x, StrictInt kernel_size, const AvgPool1dFuncOptions& options = {});
+PackedSequence avg_pool1d(const PackedSequence& x, StrictInt kernel_size,
                           const AvgPool1dFuncOptions& options = {});
 
 }  // namespace weft

@@ -14,11 +14,11 @@ Tensor sum(const Tensor& x);
 Tensor sum(const Tensor& x, const Dims& dims, const ReduceOptions& options = {});
 Tensor prod(const Tensor& x);
 Tensor prod(const Tensor& x, const Dims& dims, const ReduceOptions& options = {});
-Tensor cumsum(const Tensor& x, std::int64_t dim);
-Tensor cumprod(const Tensor& x, std::int64_t dim);
+Tensor cumsum(const Tensor& x, StrictInt dim);
+Tensor cumprod(const Tensor& x, StrictInt dim);
 
 /// `log(cumsum(exp(x), dim))`, without overflow.
-Tensor logcumsumexp(const Tensor& x, std::int64_t dim);
+Tensor logcumsumexp(const Tensor& x, StrictInt dim);
 
 Tensor mean(const Tensor& x);
 Tensor mean(const Tensor& x, const Dims& dims, const ReduceOptions& options = {});
@@ -47,36 +47,20 @@ Tensor amin(const Tensor& x, const Dims& dims, const ReduceOptions& options = {}
 Tensor max(const Tensor& x);
 Tensor min(const Tensor& x);
 
-struct ValuesAndIndices {
+struct [[nodiscard]] ValuesAndIndices {
   Tensor values;
   Tensor indices;
 };
 
 /// The first of any ties is chosen, and gets the gradient.
-ValuesAndIndices max(const Tensor& x, std::int64_t dim, const ReduceOptions& options = {});
-ValuesAndIndices min(const Tensor& x, std::int64_t dim, const ReduceOptions& options = {});
-
-namespace detail {
-[[noreturn]] void refuse_real_dim(const char* function, const char* meant, double dim);
-}
-
-/// Refused: `max(x, 0.5)` would otherwise be taken for dim 0.
-template <std::floating_point T>
-[[deprecated("the second argument is a dim; to compare with a number, use maximum")]]
-ValuesAndIndices max(const Tensor& /*x*/, T dim, const ReduceOptions& /*options*/ = {}) {
-  detail::refuse_real_dim("max", "maximum", static_cast<double>(dim));
-}
-template <std::floating_point T>
-[[deprecated("the second argument is a dim; to compare with a number, use minimum")]]
-ValuesAndIndices min(const Tensor& /*x*/, T dim, const ReduceOptions& /*options*/ = {}) {
-  detail::refuse_real_dim("min", "minimum", static_cast<double>(dim));
-}
+ValuesAndIndices max(const Tensor& x, StrictInt dim, const ReduceOptions& options = {});
+ValuesAndIndices min(const Tensor& x, StrictInt dim, const ReduceOptions& options = {});
 
 /// Without a dim, the position in the flattened tensor.
 Tensor argmax(const Tensor& x);
-Tensor argmax(const Tensor& x, std::int64_t dim, const ReduceOptions& options = {});
+Tensor argmax(const Tensor& x, StrictInt dim, const ReduceOptions& options = {});
 Tensor argmin(const Tensor& x);
-Tensor argmin(const Tensor& x, std::int64_t dim, const ReduceOptions& options = {});
+Tensor argmin(const Tensor& x, StrictInt dim, const ReduceOptions& options = {});
 
 Tensor any(const Tensor& x);
 Tensor any(const Tensor& x, const Dims& dims, const ReduceOptions& options = {});
@@ -84,7 +68,7 @@ Tensor all(const Tensor& x);
 Tensor all(const Tensor& x, const Dims& dims, const ReduceOptions& options = {});
 
 struct SortOptions {
-  std::int64_t dim = -1;
+  StrictInt dim = -1;
   bool descending = false;
 };
 
@@ -92,12 +76,12 @@ struct SortOptions {
 ValuesAndIndices sort(const Tensor& x, const SortOptions& options = {});
 
 struct TopkOptions {
-  std::int64_t dim = -1;
+  StrictInt dim = -1;
   bool largest = true;
 };
 
 /// The first k of the sorted values.
-ValuesAndIndices topk(const Tensor& x, std::int64_t k, const TopkOptions& options = {});
+ValuesAndIndices topk(const Tensor& x, StrictInt k, const TopkOptions& options = {});
 
 /// Whether shapes and values are the same.
 bool equal(const Tensor& a, const Tensor& b);

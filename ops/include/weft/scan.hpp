@@ -37,7 +37,7 @@ ScanResult scan(const ScanFunction& step, const PackedSequence& input,
 
 struct LinearScanOptions {
   bool reverse = false;  ///< h[t] = a[t] * h[t + 1] + b[t]
-  std::int64_t dim = 0;  ///< the time axis of dense input
+  StrictInt dim = 0;     ///< the time axis of dense input
 };
 
 /// h[t] = a[t] * h[t - 1] + b[t], in b's shape. `a` broadcasts to it, and `initial`, which defaults to zeros,

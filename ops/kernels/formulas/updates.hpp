@@ -9,6 +9,13 @@
 
 namespace weft::detail::formula {
 
+// What weight decay adds to a gradient. An infinite weight, such as a CRF's forbidden transition, stays as it
+// is.
+template <class V, class T>
+WEFT_FORMULA V decay_of(V parameter, T weight_decay) {
+  return where(parameter * 0 == 0, parameter * weight_decay, 0);
+}
+
 template <class T>
 struct SgdUpdate {
   SgdUpdate() = default;
@@ -23,7 +30,7 @@ struct SgdUpdate {
   // `velocity` is ignored without momentum, and only written on the first step.
   template <class V>
   WEFT_FORMULA void operator()(V& parameter, V gradient, V& velocity, V& /*second*/, V& /*third*/) const {
-    if (weight_decay != 0) gradient = gradient + parameter * weight_decay;
+    if (weight_decay != 0) gradient = gradient + decay_of(parameter, weight_decay);
     if (momentum != 0) {
       velocity = first ? gradient : velocity * momentum + gradient * undamped;
       gradient = nesterov ? gradient + velocity * momentum : velocity;
@@ -50,7 +57,7 @@ struct AdamUpdate {
 
   template <class V>
   WEFT_FORMULA void operator()(V& parameter, V gradient, V& mean, V& square, V& /*third*/) const {
-    if (coupled_decay != 0) gradient = gradient + parameter * coupled_decay;
+    if (coupled_decay != 0) gradient = gradient + decay_of(parameter, coupled_decay);
     mean = mean + (gradient - mean) * mean_rate;
     square = square * beta2 + gradient * gradient * square_rate;
     parameter = parameter * shrink - mean * step_size / (sqrt(square) * root_correction + eps);
@@ -73,7 +80,7 @@ struct RmspropUpdate {
 
   template <class V>
   WEFT_FORMULA void operator()(V& parameter, V gradient, V& square, V& velocity, V& mean) const {
-    if (weight_decay != 0) gradient = gradient + parameter * weight_decay;
+    if (weight_decay != 0) gradient = gradient + decay_of(parameter, weight_decay);
     square = square * alpha + gradient * gradient * rate;
     V variance = square;
     if (centered) {

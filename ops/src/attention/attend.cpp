@@ -94,11 +94,18 @@ struct FusedAttention {
   RandomState stream = plan.draw_stream();
   Tensor statistics{};
   Saved result{};
+  Saved key_bias{};
+
+  // The plan's own tensors may have been changed since the forward pass.
+  AttentionPlan plan_with(const Tensor& bias) const {
+    AttentionPlan current = plan;
+    current.bias = bias;
+    if (key_bias->defined()) current.key_bias = *key_bias;
+    return current;
+  }
 
   Tensor twin(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& bias) const {
-    AttentionPlan with_bias = plan;
-    with_bias.bias = bias;
-    return attend_plainly(query, key, value, with_bias, stream);
+    return attend_plainly(query, key, value, plan_with(bias), stream);
   }
 
   Tensor forward(FusedKernels& kernels, const Tensor& query, const Tensor& key, const Tensor& value,
@@ -119,7 +126,8 @@ struct FusedAttention {
     for (std::size_t i = 0; i < 3; ++i) grads[i] = in[i].defined() ? allocate_like(in[i]) : Tensor();
     Tensor grad_bias = back.needs(3) ? filled(plan.score_shape(), 0, bias.dtype(), bias.device()) : Tensor();
     const Tensor grad_context = compact(back.grad());
-    kernels.attention_backward(Call(in, plan, stream, *result, statistics).problem(),
+    const AttentionPlan saved_plan = plan_with(bias);
+    kernels.attention_backward(Call(in, saved_plan, stream, *result, statistics).problem(),
                                {.context = data_of(grad_context),
                                 .query = head_rows(grads, 0),
                                 .key = head_rows(grads, 1),
@@ -136,7 +144,8 @@ Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const
   const Op op("attention");
   // A bias that is trained has a gradient for each sequence anyway, so it may as well be laid out for each.
   const AttentionPlan full = is_tracked({plan.bias, plan.key_bias}) ? with_one_bias(plan) : plan;
-  return run_fused(FusedAttention{full}, query, key, value, full.bias);
+  return run_fused(FusedAttention{.plan = full, .key_bias = Saved(full.key_bias)}, query, key, value,
+                   full.bias);
 }
 
 }  // namespace weft::detail

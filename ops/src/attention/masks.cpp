@@ -78,7 +78,7 @@ PaddingMask PaddingMask::from_visible(const Tensor& visible) {
   return PaddingMask(hidden_of(visible));
 }
 
-PaddingMask PaddingMask::from_lengths(const std::vector<std::int64_t>& lengths, std::int64_t total_length) {
+PaddingMask PaddingMask::from_lengths(const std::vector<std::int64_t>& lengths, StrictInt total_length) {
   const Op op("PaddingMask::from_lengths");
   check(total_length >= 0, "expected a total_length of at least 0, but got {}", total_length);
   PaddingMask mask;

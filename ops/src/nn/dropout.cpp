@@ -16,11 +16,19 @@ Tensor detail::draw_keep_mask(const Tensor& x, double p, RandomState stream) {
   return keep;
 }
 
+bool TrainingMode::checked() const {
+  check(is_asked_ || this_thread.grad_enabled,
+        "expected eval() or train() to have reached this layer, as it would use dropout or a batch's "
+        "statistics while gradients are off; call model.eval(), or model.train() if that is meant, and name "
+        "the layer in its model's members()");
+  return training_;
+}
+
 Tensor dropout(const Tensor& x, double p, const DropoutFuncOptions& options) {
   const Op op("dropout");
   check_probability(p, "p");
   check_floating(x, "the input");
-  if (p == 0 || !options.training) return x;
+  if (options.training.rate(p) == 0) return x;
   const Tensor keep = draw_keep_mask(x, p, next_random_stream());
   const double scale = philox::keep_scale(p);
   return record(map<formula::Dropout>(x.dtype(), x, keep, scale), {x}, [=](Backward& back) {

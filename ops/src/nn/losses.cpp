@@ -16,8 +16,17 @@ Tensor apply_reduction(const Tensor& terms, Reduction reduction) {
   return reduction == Reduction::sum ? sum(terms) : mean(terms);
 }
 
-Tensor difference(const Tensor& input, const Tensor& target) {
+// Were both to broadcast, [N, 1] against [N] would compare every pair.
+void check_pairs_up(const Tensor& input, const Tensor& target) {
   check_floating(input, "the input");
+  check(broadcasts_to(target.shape(), input.shape()),
+        "expected a target that broadcasts to the input's shape {}, but got {}; squeeze or unsqueeze one of "
+        "them",
+        input.shape(), target.shape());
+}
+
+Tensor difference(const Tensor& input, const Tensor& target) {
+  check_pairs_up(input, target);
   return input - target;
 }
 
@@ -77,7 +86,7 @@ Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& targ
 
 Tensor kl_div(const Tensor& input, const Tensor& target, const KlDivOptions& options) {
   const Op op("kl_div");
-  check_floating(input, "the input");
+  check_pairs_up(input, target);
   check_floating(target, "the target");
   Tensor terms = options.log_target ? weighted(exp(target), target - input)
                                     : weighted(target, log(masked_fill(target, target == 0, 1)) - input);

@@ -105,25 +105,25 @@ Tensor window_means(const Tensor& rows, const Windows& windows, const AvgPool1dF
 
 }  // namespace
 
-Tensor max_pool1d(const Tensor& x, std::int64_t kernel_size, const MaxPool1dFuncOptions& options) {
+Tensor max_pool1d(const Tensor& x, StrictInt kernel_size, const MaxPool1dFuncOptions& options) {
   const Op op("max_pool1d");
   return pooled(x, checked_windows(x, kernel_size, options.dilation, options), window_maxima);
 }
 
-PackedSequence max_pool1d(const PackedSequence& x, std::int64_t kernel_size,
+PackedSequence max_pool1d(const PackedSequence& x, StrictInt kernel_size,
                           const MaxPool1dFuncOptions& options) {
   const Op op("max_pool1d");
   return pooled(x, checked_windows(x.data(), kernel_size, options.dilation, options), window_maxima);
 }
 
-Tensor avg_pool1d(const Tensor& x, std::int64_t kernel_size, const AvgPool1dFuncOptions& options) {
+Tensor avg_pool1d(const Tensor& x, StrictInt kernel_size, const AvgPool1dFuncOptions& options) {
   const Op op("avg_pool1d");
   return pooled(
       x, checked_windows(x, kernel_size, 1, options),
       [&](const Tensor& rows, const Windows& windows) { return window_means(rows, windows, options); });
 }
 
-PackedSequence avg_pool1d(const PackedSequence& x, std::int64_t kernel_size,
+PackedSequence avg_pool1d(const PackedSequence& x, StrictInt kernel_size,
                           const AvgPool1dFuncOptions& options) {
   const Op op("avg_pool1d");
   return pooled(

@@ -50,12 +50,12 @@ Tensor softmax_along(const Tensor& x, std::int64_t dim, bool log) {
 
 }  // namespace
 
-Tensor softmax(const Tensor& x, std::int64_t dim) {
+Tensor softmax(const Tensor& x, StrictInt dim) {
   const Op op("softmax");
   return softmax_along(x, dim, false);
 }
 
-Tensor log_softmax(const Tensor& x, std::int64_t dim) {
+Tensor log_softmax(const Tensor& x, StrictInt dim) {
   const Op op("log_softmax");
   return softmax_along(x, dim, true);
 }

@@ -88,8 +88,10 @@ class UpdatePlan {
       while (end < jobs_.size() && jobs_[end].is_like(first)) ++end;
       const bool is_done = (fused_kernels(first.parameter)->*kernel_)(
           first.parameter.dtype(), first.options, std::span(slots_).subspan(begin, end - begin));
-      for (const Job& job : std::span(jobs_).subspan(begin, end - begin))
-        is_done ? job.mark() : run_twin(job);
+      for (const Job& job : std::span(jobs_).subspan(begin, end - begin)) {
+        if (is_done) job.mark();
+        if (!is_done) run_twin(job);
+      }
     }
     writes_.apply();
   }
@@ -211,10 +213,10 @@ void rmsprop_update_(const std::vector<RMSpropUpdate>& updates) {
   plan.apply();
 }
 
-Tensor clip_norm_(const std::vector<Tensor>& tensors, double max_norm) {
+IgnorableTensor clip_norm_(const std::vector<Tensor>& tensors, double max_norm) {
   const Op op("clip_norm_");
   check(max_norm >= 0, "expected max_norm of at least 0, but got {}", max_norm);
-  if (tensors.empty()) return zeros({});
+  if (tensors.empty()) return IgnorableTensor(zeros({}));
   const NoGrad no_grad;
   const Tensor& first = tensors.front();
   FusedKernels* kernels = fused_kernels(first);
@@ -228,10 +230,10 @@ Tensor clip_norm_(const std::vector<Tensor>& tensors, double max_norm) {
   }
   Tensor norm = allocate_like(first, {});
   if (kernels == nullptr || !kernels->clip_gradients(first.dtype(), max_norm, slots, data_of(norm))) {
-    return clip_twin(tensors, max_norm);
+    return IgnorableTensor(clip_twin(tensors, max_norm));
   }
   std::ranges::for_each(tensors, mark_changed);
-  return norm;
+  return IgnorableTensor(norm);
 }
 
 }  // namespace weft::optim

@@ -9,6 +9,7 @@
 #include "ops/src/tensor/shapes.hpp"
 
 #include <algorithm>
+#include <ostream>
 #include <span>
 
 namespace weft {
@@ -97,7 +98,7 @@ PackedSequence::PackedSequence(Tensor data, SequenceLayout layout)
   check_tokens(data_, layout_.tokens());
 }
 
-Tensor PackedSequence::operator[](std::int64_t index) const {
+Tensor PackedSequence::operator[](StrictInt index) const {
   const Op op("PackedSequence[]");
   const std::int64_t b = wrap_sequence(index, size());
   return narrow(data_, 0, layout_.offsets()[b], lengths()[b]);
@@ -164,8 +165,7 @@ PackedSequence reverse(const PackedSequence& packed) {
   return packed.with_data(rows_in({packed.data()}, runs));
 }
 
-PackedSequence slice_steps(const PackedSequence& packed, std::int64_t start, std::int64_t end,
-                           std::int64_t step) {
+PackedSequence slice_steps(const PackedSequence& packed, StrictInt start, StrictInt end, StrictInt step) {
   const Op op("slice_steps");
   check(step > 0, "expected a positive step, but got {}", step);
   std::vector<Run> runs;
@@ -232,10 +232,16 @@ std::string to_string(const PackedSequence& packed) {
   return text + ")";
 }
 
-std::string detail::list_to_string(const std::vector<std::int64_t>& values) {
+std::string to_string(const std::vector<std::int64_t>& lengths) {
   std::string text;
-  for (const std::int64_t value : values) text += (text.empty() ? "" : ", ") + std::to_string(value);
+  for (const std::int64_t length : lengths) text += (text.empty() ? "" : ", ") + std::to_string(length);
   return "[" + text + "]";
+}
+
+std::ostream& operator<<(std::ostream& out, const PackedSequence& packed) { return out << to_string(packed); }
+
+std::ostream& operator<<(std::ostream& out, const std::vector<std::int64_t>& lengths) {
+  return out << to_string(lengths);
 }
 
 }  // namespace weft

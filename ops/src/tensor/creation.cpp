@@ -211,7 +211,7 @@ Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& option
   return resolved.finish(evenly_spaced(count, start, step, resolved));
 }
 
-Tensor linspace(double start, double end, std::int64_t steps, const TensorOptions& options) {
+Tensor linspace(double start, double end, StrictInt steps, const TensorOptions& options) {
   const Op op("linspace");
   const ResolvedOptions resolved(options, DType::float32);
   check(steps >= 0, "expected a number of steps that is not negative, but got {}", steps);
@@ -226,9 +226,9 @@ Tensor linspace(double start, double end, std::int64_t steps, const TensorOption
                               flip(evenly_spaced(steps - steps / 2, end, -step, resolved), 0)}));
 }
 
-Tensor eye(std::int64_t size, const TensorOptions& options) { return eye(size, size, options); }
+Tensor eye(StrictInt size, const TensorOptions& options) { return eye(size, size, options); }
 
-Tensor eye(std::int64_t rows, std::int64_t columns, const TensorOptions& options) {
+Tensor eye(StrictInt rows, StrictInt columns, const TensorOptions& options) {
   const Op op("eye");
   Tensor result = ResolvedOptions(options, DType::float32).full({rows, columns}, 0);
   const Tensor diagonal = alias(result, {std::min(rows, columns)}, {columns + 1});
@@ -236,7 +236,7 @@ Tensor eye(std::int64_t rows, std::int64_t columns, const TensorOptions& options
   return result;
 }
 
-Tensor one_hot(const Tensor& indices, std::int64_t num_classes) {
+Tensor one_hot(const Tensor& indices, StrictInt num_classes) {
   const Op op("one_hot");
   check(indices.dtype() == DType::int64, "expected int64 indices, but got {}", indices.dtype());
   if (num_classes == -1) {
@@ -268,20 +268,20 @@ Tensor randn_like(const Tensor& x, const TensorOptions& options) {
   return random_reals(x.shape(), ResolvedOptions(options, x), Distribution::normal);
 }
 
-Tensor randint(std::int64_t high, const Shape& shape, const TensorOptions& options) {
+Tensor randint(StrictInt high, const Shape& shape, const TensorOptions& options) {
   return randint(0, high, shape, options);
 }
 
-Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape, const TensorOptions& options) {
+Tensor randint(StrictInt low, StrictInt high, const Shape& shape, const TensorOptions& options) {
   const Op op("randint");
   const ResolvedOptions resolved(options, DType::int64);
   check(low < high, "expected low below high, but got {} and {}", low, high);
   const Tensor offsets =
       random_tensor(shape, DType::int64, resolved.device, Distribution::integer, integer_steps(low, high, 1));
-  return resolved.finish(low == 0 ? offsets : offsets + low);
+  return resolved.finish(low == 0 ? offsets : offsets + std::int64_t{low});
 }
 
-Tensor randperm(std::int64_t count, const TensorOptions& options) {
+Tensor randperm(StrictInt count, const TensorOptions& options) {
   const Op op("randperm");
   const ResolvedOptions resolved(options, DType::int64);
   return resolved.finish(
@@ -296,7 +296,7 @@ Tensor bernoulli(const Tensor& probabilities) {
   return to(rand_like(probabilities) < probabilities, probabilities.dtype());
 }
 
-Tensor multinomial(const Tensor& weights, std::int64_t num_samples, const MultinomialOptions& options) {
+Tensor multinomial(const Tensor& weights, StrictInt num_samples, const MultinomialOptions& options) {
   const Op op("multinomial");
   check_floating(weights, "the weights");
   check(weights.dim() == 1 || weights.dim() == 2, "expected weights of shape [C] or [N, C], but got {}",
@@ -305,7 +305,7 @@ Tensor multinomial(const Tensor& weights, std::int64_t num_samples, const Multin
   const Tensor mass = unrecorded_copy(weights, DType::float64);
   check_all(logical_and(all(mass >= 0, -1), isfinite(sum(mass, -1))),
             "expected finite weights that are not negative, but got others; for logits, use nn::sample");
-  const std::int64_t needed = options.replacement ? 1 : num_samples;
+  const std::int64_t needed = options.replacement ? 1 : std::int64_t{num_samples};
   const char* too_few = "expected at least {} positive weights in each row, but got fewer";
   check(mass.size(-1) >= needed, too_few, needed);
   check_all(sum(mass > 0, -1) >= needed, too_few, needed);

@@ -34,7 +34,7 @@ Tensor running_totals(const Tensor& x, std::int64_t dim, Combine combine) {
 
 }  // namespace
 
-Tensor cumsum(const Tensor& x, std::int64_t dim) {
+Tensor cumsum(const Tensor& x, StrictInt dim) {
   const Op op("cumsum");
   dim = wrap_dim(dim, x.dim());
   const Tensor values = x.dtype() == DType::boolean ? unrecorded_copy(x, DType::int64) : compact(x);
@@ -46,7 +46,7 @@ Tensor cumsum(const Tensor& x, std::int64_t dim) {
                 [dim](Backward& back) { back.give(0, flip(cumsum(flip(back.grad(), dim), dim), dim)); });
 }
 
-Tensor cumprod(const Tensor& x, std::int64_t dim) {
+Tensor cumprod(const Tensor& x, StrictInt dim) {
   const Op op("cumprod");
   if (!is_floating_point(x.dtype()) || x.dim() == 0 || x.numel() == 0) {
     return running_totals(to(x, promote(x.dtype(), DType::int64)), dim, mul);
@@ -57,7 +57,7 @@ Tensor cumprod(const Tensor& x, std::int64_t dim) {
   return linear_scan(x, nothing, filled({}, 1, x.dtype(), x.device()), {.dim = dim});
 }
 
-Tensor logcumsumexp(const Tensor& x, std::int64_t dim) {
+Tensor logcumsumexp(const Tensor& x, StrictInt dim) {
   const Op op("logcumsumexp");
   check_floating(x, "x");
   return running_totals(x, dim, logaddexp);

@@ -34,10 +34,6 @@ void give_zero(Backward& back) {
   back.give(0, filled(back.grad().shape(), 0, back.grad().dtype(), back.grad().device()));
 }
 
-void check_not_boolean(const Operand& x) {
-  check(promoted({x}) != DType::boolean, "expected numbers, but got booleans; use the logical ops on those");
-}
-
 void check_boolean(const Tensor& x, const char* argument) {
   check(x.dtype() == DType::boolean, "expected {} to be boolean, but got {}", argument, x.dtype());
 }

@@ -78,7 +78,7 @@ class Nudge {
 
  private:
   void write(double value) const {
-    element_.impl().storage->mark_changed();
+    element_.impl().storage->mark_changed(1);
     backend_of(element_).upload(data_of(element_), &value, sizeof value);
   }
 

@@ -3,6 +3,7 @@
 #include <weft/elementwise.hpp>
 #include <weft/views.hpp>
 
+#include "engine/src/graph/joint.hpp"
 #include "engine/src/graph/primitives.hpp"
 #include "ops/src/tensor/in_place.hpp"
 #include "ops/src/tensor/map.hpp"
@@ -33,8 +34,9 @@ Tensor copied_if_overlapping(const Tensor& x, const Tensor& source) {
 }
 
 template <class Formula>
-void apply_in_place(const char* name, const Tensor& x, const Operand& other) {
+void apply_in_place(const char* name, WriteTarget target, const Operand& other) {
   const Op op(name);
+  const Tensor& x = target.checked();
   check_may_write(x, other);
   check_broadcasts(x, other);
   const DType dtype = Formula::takes_integers ? promoted({x, other}) : at_least_float(promoted({x, other}));
@@ -47,7 +49,7 @@ void apply_in_place(const char* name, const Tensor& x, const Operand& other) {
 struct Compound {
   const char* name;
   Tensor (*op)(Operand, Operand);
-  void (*in_place)(const Tensor&, Operand) = nullptr;  // where there is one that needs no temporary
+  void (*in_place)(WriteTarget, Operand) = nullptr;  // where there is one that needs no temporary
 };
 
 // In the order of `Update`.
@@ -72,6 +74,16 @@ Tensor updated(const Tensor& x, Update how, const Operand& other) {
   return to(result, x.dtype());
 }
 
+// Where x requires no gradient the graph does not show this, but a derivative that saved x does.
+bool is_made_from(const Operand& result, const Tensor& x) {
+  if (!requires_grad(result)) return false;
+  const TensorImpl& impl = x.impl();
+  if (!impl.node) return impl.storage->visible_tensors() < impl.storage->count();
+  auto is_later = [&](const Node& node) { return node.time > impl.node->time; };
+  return std::ranges::any_of(sources_of({result.tensor().impl().node}, is_later),
+                             [&](const Ref<Node>& source) { return source.get() == impl.node.get(); });
+}
+
 }  // namespace
 
 void detail::check_can_hold_values(const Tensor& x) {
@@ -88,41 +100,44 @@ void detail::check_may_write(const Tensor& x, const Operand& source) {
   check_can_hold_values(x);
 }
 
-void detail::check_not_lost(const Tensor& temporary) {
-  const TensorImpl& impl = temporary.impl();
-  check(!impl.is_unique() || !impl.storage->is_unique() || impl.storage->is_borrowed(),
-        "expected a view to write through, but got a temporary copy, so the write would be lost");
-}
-
 Tensor detail::without_extra_dims(Tensor source, std::int64_t rank) {
   while (source.dim() > rank && source.shape()[0] == 1) source = squeeze(source, 0);
   return source;
 }
 
-void copy_(const Tensor& x, const Tensor& source) {
+void copy_(WriteTarget x, const Tensor& source) {
   const Op op("copy_");
-  check_may_write(x, source);
-  check_broadcasts(x, source);
-  backend_of(x).copy(view_of(x), view_of(copied_if_overlapping(x, to(source, x.device()))));
-  mark_changed(x);
+  const Tensor& target = x.checked();
+  check_may_write(target, source);
+  check_broadcasts(target, source);
+  const Tensor values = copied_if_overlapping(target, to(source, target.device()));
+  const View& from = view_of(values);  // may refuse, so it comes before the target counts as written
+  backend_of(target).copy(view_to_overwrite(target), from);
 }
 
-void fill_(const Tensor& x, Scalar value) {
+void fill_(WriteTarget x, Scalar value) {
   const Op op("fill_");
-  check_may_write(x, value);
-  backend_of(x).copy(view_of(x), Immediate(value, x.dtype()).view());
-  mark_changed(x);
+  const Tensor& target = x.checked();
+  check_may_write(target, value);
+  const Immediate number(value, target.dtype());
+  backend_of(target).copy(view_to_overwrite(target), number.view());
 }
 
-void zero_(const Tensor& x) {
+void zero_(WriteTarget x) {
   const Op op("zero_");
   fill_(x, 0);
 }
 
-void add_(const Tensor& x, Operand other) { apply_in_place<formula::Add>("add_", x, other); }
-void sub_(const Tensor& x, Operand other) { apply_in_place<formula::Sub>("sub_", x, other); }
-void mul_(const Tensor& x, Operand other) { apply_in_place<formula::Mul>("mul_", x, other); }
-void div_(const Tensor& x, Operand other) { apply_in_place<formula::Div>("div_", x, other); }
+void add_(WriteTarget x, Operand other) { apply_in_place<formula::Add>("add_", x, other); }
+void mul_(WriteTarget x, Operand other) { apply_in_place<formula::Mul>("mul_", x, other); }
+void div_(WriteTarget x, Operand other) { apply_in_place<formula::Div>("div_", x, other); }
+
+void sub_(WriteTarget x, Operand other) {
+  const Op op("sub_");
+  check_not_boolean(x.checked());
+  check_not_boolean(other);
+  apply_in_place<formula::Sub>("sub_", x, other);
+}
 
 void Tensor::operator=(const Tensor& source) && {  // NOLINT(misc-unconventional-assign-operator)
   const Op op("operator=");
@@ -158,7 +173,14 @@ Tensor& detail::update(Tensor& variable, Update how, const Operand& other) {
   check(!variable.requires_grad() || !variable.is_leaf(),
         "expected no leaf that requires a gradient; to update a weight, open a NoGrad scope, and for a new "
         "tensor, write x = x + y");
-  return variable = updated(variable, how, other);
+  // Under a trace the tracer holds every tensor too.
+  const bool is_shared = this_thread.tracer == nullptr && is_seen_elsewhere(variable);
+  if (is_shared && !is_made_from(other, variable)) refuse_shared_update(variable);
+  Tensor result = updated(variable, how, other);
+  // In `h += f({h})` the other handle is a temporary. It is gone by the result's first use, which looks
+  // again.
+  if (is_shared && result.requires_grad()) result.impl().node->replaced = variable;
+  return variable = std::move(result);
 }
 
 void detail::update(Tensor&& temporary, Update how, const Operand& other) {

@@ -10,9 +10,6 @@ void check_can_hold_values(const Tensor& x);
 // The same, and a write that would need recording.
 void check_may_write(const Tensor& x, const Operand& source);
 
-// Refuses a write into a temporary that nothing else could see.
-void check_not_lost(const Tensor& temporary);
-
 // What an assignment takes: as in PyTorch, leading dims of size 1 beyond the target's rank do not count.
 Tensor without_extra_dims(Tensor source, std::int64_t rank);
 

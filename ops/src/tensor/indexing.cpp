@@ -141,7 +141,7 @@ void detail::put_slices(const Tensor& table, std::int64_t dim, const Tensor& ind
   run_scatter(table, index, {.dim = dim, .per_element = false}, slices, add);
 }
 
-Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index) {
+Tensor gather(const Tensor& x, StrictInt dim, const Tensor& index) {
   const Op op("gather");
   dim = wrap_dim(dim, x.dim());
   const Tensor positions = checked_index(index, x);
@@ -150,26 +150,26 @@ Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index) {
   return gathered(x, positions, {.dim = dim, .per_element = true}, index.shape());
 }
 
-Tensor scatter(const Tensor& x, std::int64_t dim, const Tensor& index, Operand source) {
+Tensor scatter(const Tensor& x, StrictInt dim, const Tensor& index, Operand source) {
   const Op op("scatter");
   const Tensor values =
       source.is_tensor() ? source.tensor() : broadcast_number(index.shape(), source.number(), x);
   return scatter_elements(x, dim, index, values, false);
 }
 
-Tensor scatter_add(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& source) {
+Tensor scatter_add(const Tensor& x, StrictInt dim, const Tensor& index, const Tensor& source) {
   const Op op("scatter_add");
   return scatter_elements(x, dim, index, source, true);
 }
 
-Tensor index_select(const Tensor& x, std::int64_t dim, const Tensor& index) {
+Tensor index_select(const Tensor& x, StrictInt dim, const Tensor& index) {
   const Op op("index_select");
   dim = wrap_dim(dim, x.dim());
   return gathered(x, checked_index(index, x), {.dim = dim, .per_element = false},
                   selected_shape(x, dim, index));
 }
 
-Tensor index_add(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& source,
+Tensor index_add(const Tensor& x, StrictInt dim, const Tensor& index, const Tensor& source,
                  const IndexAddOptions& options) {
   const Op op("index_add");
   dim = wrap_dim(dim, x.dim());

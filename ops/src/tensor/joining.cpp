@@ -89,7 +89,7 @@ Tensor padded_along(const Tensor& x, std::int64_t dim, std::int64_t before, std:
 
 }  // namespace
 
-Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim) {
+Tensor cat(const std::vector<Tensor>& tensors, StrictInt dim) {
   const Op op("cat");
   const DType dtype = common_dtype(tensors);
   const auto model = std::ranges::find_if_not(tensors, is_empty_vector);
@@ -124,7 +124,7 @@ Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim) {
                 }});
 }
 
-Tensor stack(const std::vector<Tensor>& tensors, std::int64_t dim) {
+Tensor stack(const std::vector<Tensor>& tensors, StrictInt dim) {
   const Op op("stack");
   const DType dtype = common_dtype(tensors);
   Shape shape = tensors.front().shape();
@@ -180,7 +180,7 @@ Tensor flip(const Tensor& x, const Dims& dims) {
                 [dims](Backward& back) { back.give(0, flip(back.grad(), dims)); });
 }
 
-Tensor roll(const Tensor& x, std::int64_t shift) {
+Tensor roll(const Tensor& x, StrictInt shift) {
   const Op op("roll");
   return reshape(roll(flatten(x), shift, 0), x.shape());
 }

@@ -35,6 +35,10 @@ Tensor map_gradient(const Backward& back, const Operands&... operands) {
   return grad;
 }
 
+inline void check_not_boolean(const Operand& x) {
+  check(promoted({x}) != DType::boolean, "expected numbers, but got booleans; use the logical ops on those");
+}
+
 // `Saved` for an argument that may be a number.
 class SavedOperand {
  public:

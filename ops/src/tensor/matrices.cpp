@@ -66,12 +66,12 @@ Tensor outer(const Tensor& a, const Tensor& b) {
   return unsqueeze(a, 1) * b;
 }
 
-Tensor tril(const Tensor& x, std::int64_t diagonal) {
+Tensor tril(const Tensor& x, StrictInt diagonal) {
   const Op op("tril");
   return triangle(x, diagonal, true);
 }
 
-Tensor triu(const Tensor& x, std::int64_t diagonal) {
+Tensor triu(const Tensor& x, StrictInt diagonal) {
   const Op op("triu");
   return triangle(x, diagonal, false);
 }
@@ -82,8 +82,8 @@ Tensor trace(const Tensor& x) {
   return sum(diagonal(x));
 }
 
-Tensor diagonal(const Tensor& x, const DiagonalOptions& options) {
-  const Op op("diagonal");
+Tensor diagonal(Tensor x, const DiagonalOptions& options) {
+  const ViewOp op("diagonal", x);
   check_matrices(x);
   const Dims dims = wrap_dims({options.dim1, options.dim2}, x.dim());
   return part_of(x, Diagonal{options.offset, dims[0], dims[1]});
@@ -103,7 +103,7 @@ Tensor diag_embed(const Tensor& x, const DiagEmbedOptions& options) {
   return among_zeros(x, shape, Diagonal{options.offset, dims[0], dims[1]});
 }
 
-Tensor diag(const Tensor& x, std::int64_t diagonal) {
+Tensor diag(const Tensor& x, StrictInt diagonal) {
   const Op op("diag");
   check(x.dim() == 1 || x.dim() == 2, "expected a vector or a matrix, but got shape {}", x.shape());
   return x.dim() == 1 ? diag_embed(x, {.offset = diagonal}) : clone(weft::diagonal(x, {.offset = diagonal}));

@@ -7,6 +7,20 @@
 
 namespace weft::detail {
 
+// The scope of an op that gives a view. Such an op takes its argument by value, and this lets go of it. So
+// the view of a temporary is alone with its elements, and `select(x[mask], 1, 0) = 0` shows as a lost write.
+class ViewOp {
+ public:
+  ViewOp(const char* name, Tensor& argument) : op_(name), argument_(argument) {}
+  ~ViewOp() { argument_ = Tensor(); }
+  ViewOp(const ViewOp&) = delete;
+  ViewOp& operator=(const ViewOp&) = delete;
+
+ private:
+  Op op_;
+  Tensor& argument_;
+};
+
 template <class Cut>
 Tensor part_of(const Tensor& x, Cut cut);
 

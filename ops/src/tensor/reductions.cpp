@@ -221,27 +221,22 @@ Tensor amin(const Tensor& x, const Dims& dims, const ReduceOptions& options) {
   return extreme(Fold::min, x, dims, options);
 }
 
-ValuesAndIndices max(const Tensor& x, std::int64_t dim, const ReduceOptions& options) {
+ValuesAndIndices max(const Tensor& x, StrictInt dim, const ReduceOptions& options) {
   const Op op("max");
   return extreme_with_position(Fold::max, x, dim, options);
 }
 
-ValuesAndIndices min(const Tensor& x, std::int64_t dim, const ReduceOptions& options) {
+ValuesAndIndices min(const Tensor& x, StrictInt dim, const ReduceOptions& options) {
   const Op op("min");
   return extreme_with_position(Fold::min, x, dim, options);
 }
 
-void detail::refuse_real_dim(const char* function, const char* meant, double dim) {
-  const Op op(function);
-  refuse("expected an integer for a dim, but got {}; to compare with a number, use {}", dim, meant);
-}
-
-Tensor argmax(const Tensor& x, std::int64_t dim, const ReduceOptions& options) {
+Tensor argmax(const Tensor& x, StrictInt dim, const ReduceOptions& options) {
   const Op op("argmax");
   return extreme_position(Fold::max, x, dim, options);
 }
 
-Tensor argmin(const Tensor& x, std::int64_t dim, const ReduceOptions& options) {
+Tensor argmin(const Tensor& x, StrictInt dim, const ReduceOptions& options) {
   const Op op("argmin");
   return extreme_position(Fold::min, x, dim, options);
 }

@@ -29,7 +29,7 @@ ValuesAndIndices sort(const Tensor& x, const SortOptions& options) {
   return first_sorted(x, dim, size_along(x, dim), options.descending);
 }
 
-ValuesAndIndices topk(const Tensor& x, std::int64_t k, const TopkOptions& options) {
+ValuesAndIndices topk(const Tensor& x, StrictInt k, const TopkOptions& options) {
   const Op op("topk");
   const std::int64_t dim = wrap_dim(options.dim, x.dim());
   check(k >= 0 && k <= size_along(x, dim), "expected k between 0 and {}, but got {}", size_along(x, dim), k);

@@ -42,13 +42,13 @@ std::vector<std::int64_t> true_positions(const Tensor& x, const Tensor& mask) {
 
 }  // namespace
 
-Tensor Tensor::operator[](std::int64_t index) const& {
+Tensor Tensor::operator[](StrictInt index) const& {
   const Op op("operator[]");
   return select(*this, 0, index);
 }
 
 // A temporary lets go of its elements at once, so that `x[mask][0] = y` shows as a write that nothing sees.
-Tensor Tensor::operator[](std::int64_t index) && {
+Tensor Tensor::operator[](StrictInt index) && {
   const Tensor whole = std::move(*this);
   return whole[index];
 }

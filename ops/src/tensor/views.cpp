@@ -61,8 +61,10 @@ Tensor with_shape(const Tensor& x, const Shape& shape) {
 Tensor transposed(const Tensor& x, std::int64_t dim0, std::int64_t dim1) {
   Shape shape = x.shape();
   Shape strides = x.strides();
-  std::swap(shape[dim0], shape[dim1]);
-  std::swap(strides[dim0], strides[dim1]);
+  if (dim0 != dim1) {  // as they are for a 0-d tensor, which has no sizes
+    std::swap(shape[dim0], shape[dim1]);
+    std::swap(strides[dim0], strides[dim1]);
+  }
   return record(alias(x, shape, strides), {x},
                 [dim0, dim1](Backward& back) { back.give(0, transposed(back.grad(), dim0, dim1)); });
 }
@@ -96,19 +98,23 @@ std::vector<Tensor> equal_pieces(const Tensor& x, std::int64_t dim, std::int64_t
   return pieces;
 }
 
+std::int64_t from_start(std::int64_t position, std::int64_t size) {
+  return position < 0 ? position + size : position;
+}
+
 std::int64_t divided_up(std::int64_t total, std::int64_t size) {
   return total > 0 ? (total - 1) / size + 1 : 0;
 }
 
 }  // namespace
 
-Tensor reshape(const Tensor& x, const Shape& shape) {
-  const Op op("reshape");
+Tensor reshape(Tensor x, const Shape& shape) {
+  const ViewOp op("reshape", x);
   return with_shape(x, inferred(shape, x.numel()));
 }
 
-Tensor view(const Tensor& x, const Shape& shape) {
-  const Op op("view");
+Tensor view(Tensor x, const Shape& shape) {
+  const ViewOp op("view", x);
   const Shape sizes = inferred(shape, x.numel());
   check(strides_for(x, sizes).has_value(),
         "expected strides that allow a view of shape {}, but got {} for shape {}; use reshape", sizes,
@@ -116,8 +122,8 @@ Tensor view(const Tensor& x, const Shape& shape) {
   return with_shape(x, sizes);
 }
 
-Tensor flatten(const Tensor& x, std::int64_t start_dim, std::int64_t end_dim) {
-  const Op op("flatten");
+Tensor flatten(Tensor x, StrictInt start_dim, StrictInt end_dim) {
+  const ViewOp op("flatten", x);
   const std::int64_t first = wrap_dim(start_dim, x.dim());
   const std::int64_t last = wrap_dim(end_dim, x.dim());
   check(first <= last, "expected start_dim no later than end_dim, but got {} and {}", start_dim, end_dim);
@@ -126,8 +132,8 @@ Tensor flatten(const Tensor& x, std::int64_t start_dim, std::int64_t end_dim) {
   return with_shape(x, spliced(x.shape(), first, last + 1, {merged}));
 }
 
-Tensor unflatten(const Tensor& x, std::int64_t dim, const Shape& sizes) {
-  const Op op("unflatten");
+Tensor unflatten(Tensor x, StrictInt dim, const Shape& sizes) {
+  const ViewOp op("unflatten", x);
   dim = wrap_existing_dim(dim, x);
   check(!sizes.empty(), "expected at least one size, but got none");
   const Shape shape = spliced(x.shape(), dim, dim + 1, inferred(sizes, x.shape()[dim]));
@@ -144,8 +150,8 @@ Tensor squeeze(const Tensor& x) {
   return with_shape(x, shape);
 }
 
-Tensor squeeze(const Tensor& x, const Dims& dims) {
-  const Op op("squeeze");
+Tensor squeeze(Tensor x, const Dims& dims) {
+  const ViewOp op("squeeze", x);
   const Dims wrapped = wrap_dims(dims, x.dim());
   Shape shape;
   for (std::int64_t dim = 0; dim < x.dim(); ++dim) {
@@ -154,20 +160,20 @@ Tensor squeeze(const Tensor& x, const Dims& dims) {
   return with_shape(x, shape);
 }
 
-Tensor unsqueeze(const Tensor& x, std::int64_t dim) {
-  const Op op("unsqueeze");
+Tensor unsqueeze(Tensor x, StrictInt dim) {
+  const ViewOp op("unsqueeze", x);
   Shape shape = x.shape();
   shape.insert(wrap_dim(dim, x.dim() + 1), 1);
   return with_shape(x, shape);
 }
 
-Tensor transpose(const Tensor& x, std::int64_t dim0, std::int64_t dim1) {
-  const Op op("transpose");
+Tensor transpose(Tensor x, StrictInt dim0, StrictInt dim1) {
+  const ViewOp op("transpose", x);
   return transposed(x, wrap_dim(dim0, x.dim()), wrap_dim(dim1, x.dim()));
 }
 
-Tensor permute(const Tensor& x, const Dims& dims) {
-  const Op op("permute");
+Tensor permute(Tensor x, const Dims& dims) {
+  const ViewOp op("permute", x);
   check(dims.size() == x.dim(), "expected {} dims for shape {}, but got {}", x.dim(), x.shape(), dims);
   Shape shape;
   Shape strides;
@@ -203,35 +209,35 @@ Tensor clone(const Tensor& x) {
   return recorded_copy(x, x.dtype());
 }
 
-Tensor slice(const Tensor& x, std::int64_t dim, std::int64_t start, std::int64_t end, std::int64_t step) {
-  const Op op("slice");
+Tensor slice(Tensor x, StrictInt dim, StrictInt start, StrictInt end, StrictInt step) {
+  const ViewOp op("slice", x);
   dim = wrap_existing_dim(dim, x);
   check(step > 0, "expected a positive step, but got {}", step);
   const std::int64_t size = x.shape()[dim];
-  start = std::clamp<std::int64_t>(start < 0 ? start + size : start, 0, size);
-  end = std::clamp<std::int64_t>(end < 0 ? end + size : end, start, size);
+  start = std::clamp<std::int64_t>(from_start(start, size), 0, size);
+  end = std::clamp<std::int64_t>(from_start(end, size), start, size);
   return part_of(x, Range{dim, start, divided_up(end - start, step), step});
 }
 
-Tensor narrow(const Tensor& x, std::int64_t dim, std::int64_t start, std::int64_t length) {
-  const Op op("narrow");
+Tensor narrow(Tensor x, StrictInt dim, StrictInt start, StrictInt length) {
+  const ViewOp op("narrow", x);
   dim = wrap_existing_dim(dim, x);
   const std::int64_t size = x.shape()[dim];
-  const std::int64_t first = start < 0 ? start + size : start;
+  const std::int64_t first = from_start(start, size);
   check(first >= 0 && length >= 0 && length <= size - first,
         "expected a range within size {}, but got start {} and length {}", size, start, length);
   return part_of(x, Range{dim, first, length});
 }
 
-Tensor select(const Tensor& x, std::int64_t dim, std::int64_t index) {
-  const Op op("select");
+Tensor select(Tensor x, StrictInt dim, StrictInt index) {
+  const ViewOp op("select", x);
   dim = wrap_existing_dim(dim, x);
   const std::int64_t size = x.shape()[dim];
   check(index >= -size && index < size, "expected an index in [{}, {}], but got {}", -size, size - 1, index);
-  return part_of(x, Position{dim, index < 0 ? index + size : index});
+  return part_of(x, Position{dim, from_start(index, size)});
 }
 
-std::vector<Tensor> split(const Tensor& x, std::int64_t size, std::int64_t dim) {
+std::vector<Tensor> split(const Tensor& x, StrictInt size, StrictInt dim) {
   const Op op("split");
   dim = wrap_existing_dim(dim, x);
   const std::int64_t total = x.shape()[dim];
@@ -239,7 +245,7 @@ std::vector<Tensor> split(const Tensor& x, std::int64_t size, std::int64_t dim) 
   return equal_pieces(x, dim, size, std::max<std::int64_t>(divided_up(total, size), 1));
 }
 
-std::vector<Tensor> split(const Tensor& x, const std::vector<std::int64_t>& sizes, std::int64_t dim) {
+std::vector<Tensor> split(const Tensor& x, const std::vector<std::int64_t>& sizes, StrictInt dim) {
   const Op op("split");
   dim = wrap_existing_dim(dim, x);
   const std::int64_t total = x.shape()[dim];
@@ -256,16 +262,16 @@ std::vector<Tensor> split(const Tensor& x, const std::vector<std::int64_t>& size
   return pieces;
 }
 
-std::vector<Tensor> chunk(const Tensor& x, std::int64_t chunks, std::int64_t dim) {
+std::vector<Tensor> chunk(const Tensor& x, StrictInt chunks, StrictInt dim) {
   const Op op("chunk");
   dim = wrap_existing_dim(dim, x);
   check(chunks > 0, "expected a positive number of chunks, but got {}", chunks);
   const std::int64_t total = x.shape()[dim];
   const std::int64_t size = divided_up(total, chunks);
-  return equal_pieces(x, dim, size, total == 0 ? chunks : divided_up(total, size));
+  return equal_pieces(x, dim, size, total == 0 ? std::int64_t{chunks} : divided_up(total, size));
 }
 
-std::vector<Tensor> unbind(const Tensor& x, std::int64_t dim) {
+std::vector<Tensor> unbind(const Tensor& x, StrictInt dim) {
   const Op op("unbind");
   dim = wrap_existing_dim(dim, x);
   std::vector<Tensor> pieces = room_for_pieces(x, dim, x.shape()[dim]);
@@ -275,8 +281,8 @@ std::vector<Tensor> unbind(const Tensor& x, std::int64_t dim) {
   return pieces;
 }
 
-Tensor unfold(const Tensor& x, std::int64_t dim, std::int64_t size, std::int64_t step) {
-  const Op op("unfold");
+Tensor unfold(Tensor x, StrictInt dim, StrictInt size, StrictInt step) {
+  const ViewOp op("unfold", x);
   dim = wrap_dim(dim, x.dim());
   const std::int64_t total = size_along(x, dim);
   check(size >= 0 && size <= total, "expected a size between 0 and {}, but got {}", total, size);

@@ -2,6 +2,8 @@
 #include <weft/cross_entropy.hpp>
 #include <weft/mpi.hpp>
 #include <weft/nn/layers.hpp>
+#include <weft/optim/optimizer.hpp>
+#include <weft/reductions.hpp>
 #include <weft/views.hpp>
 
 #include "tests/support/sequences.hpp"
@@ -80,6 +82,23 @@ TEST_CASE("ranks with other models are refused") {
   nn::Linear model{2, 3 + world.rank()};
   CHECK_THROWS_WITH(world.broadcast_parameters(model), mentions("same shapes"));
   CHECK_THROWS_WITH(world.sum(1), mentions("disagreed earlier"));
+}
+
+TEST_CASE("ranks that start from other weights are refused") {
+  mpi::World world;
+  manual_seed(world.rank());
+  nn::Linear model{2, 3};
+  sum(model(ones({2}))).backward();
+  CHECK_THROWS_WITH(world.average_gradients(model.parameters(), 1), mentions("broadcast_parameters"));
+  world.broadcast_parameters(model);
+  CHECK(world.average_gradients(model.parameters(), 1) == world.size());
+
+  // Averaging does not hide a missing zero_grad.
+  optim::SGD optimizer(model.parameters());
+  optimizer.step();
+  sum(model(ones({2}))).backward();
+  world.average_gradients(model.parameters(), 1);
+  CHECK_THROWS_WITH(optimizer.step(), mentions("zero_grad"));
 }
 
 // In the cases below rank 0 waits for a rank that never comes, and `check` expects the job to fail.

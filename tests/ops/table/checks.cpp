@@ -96,7 +96,7 @@ struct Trial {
     if (!value.requires_grad()) return results;
     options.grad_outputs = {start_for(value)};
     const std::vector<Tensor> inputs = variables(made);
-    if (options.retain_graph.value_or(false)) grad(value, inputs, options);
+    if (options.retain_graph.value_or(false)) (void)grad(value, inputs, options);
     for (const Tensor& gradient : grad(value, inputs, options)) results.push_back(gradient);
     require_close(options.grad_outputs[0], start_for(value), 0, "the starting gradient, afterwards,");
     return results;
@@ -143,7 +143,7 @@ struct Trial {
     std::string message = "no refusal";
     std::string opening = names_op ? fmt::format("{}: ", row.name) : "";
     try {
-      run(made);
+      (void)run(made);
       opening.clear();
       device.synchronize();
     } catch (const Error& error) {

@@ -38,7 +38,7 @@ Row binary(const char* name, std::vector<Sample> samples, Dtypes dtypes) {
           {{{{real({2}), real({3})}}, "broadcast"}}};
 }
 
-template <void (*Op)(const Tensor&, Operand)>
+template <void (*Op)(WriteTarget, Operand)>
 Row in_place(const char* name, Dtypes dtypes) {
   const Input x = constant(real({2, 3}));
   return {name,

@@ -7,6 +7,7 @@ op_table_library = static_library('op-table',
 op_table = declare_dependency(link_with: op_table_library, dependencies: test_dependency)
 
 test('op_table',
-  executable('op_table_test', 'op_table_test.cpp', dependencies: op_table, override_options: unoptimized,
+  executable('op_table_test', 'op_table_test.cpp', 'sharing_test.cpp', dependencies: op_table,
+    override_options: unoptimized,
     cpp_args: '-DWEFT_OP_HEADERS="@0@"'.format(meson.project_source_root() / 'ops/include/weft')),
   suite: 'ops', timeout: 600, priority: 1)

@@ -17,7 +17,8 @@ class Counted {
   static void* operator new(std::size_t bytes);  // NOLINT(misc-new-delete-overloads): the sized one matches
   static void operator delete(void* block, std::size_t bytes) noexcept;
 
-  bool is_unique() const { return count_.load(std::memory_order_acquire) == 1; }
+  long count() const { return count_.load(std::memory_order_acquire); }
+  bool is_unique() const { return count() == 1; }
   void retain();
   void release() noexcept;
 

@@ -7,6 +7,7 @@
 namespace weft::detail {
 
 class Backend;
+class LeafRecord;
 class Node;
 class Storage;
 
@@ -36,9 +37,10 @@ struct TensorImpl final : Counted {
   View view;
   Backend* backend;
   Ref<Storage> storage;
-  Ref<Node> node;         // set exactly when the tensor requires a gradient
-  Ref<Node> frozen_node;  // a frozen leaf's, with its hooks; earlier graphs lead to it
+  Ref<Node> node;          // set exactly when the tensor requires a gradient
+  Ref<LeafRecord> record;  // of a leaf that has ever been trained or frozen
   Ref<TensorImpl> grad;
+  bool is_saved = false;  // held by a derivative, where no user sees it
 };
 
 }  // namespace weft::detail

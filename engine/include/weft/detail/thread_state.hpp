@@ -15,12 +15,14 @@ struct Timings;
 struct ThreadState {
   bool grad_enabled = true;
   bool detect_anomaly = false;
+  bool recomputing = false;  // in the second run of a `checkpoint`
   bool plain_twins = false;
   const checks::Op* op = nullptr;                 // the innermost
   const checks::ErrorNote* error_note = nullptr;  // the outermost
   Timings* timings = nullptr;
-  Backend* tracer = nullptr;  // takes the CPU backend's calls, while `scan` traces a step
-  std::uint64_t clock = 0;    // orders this thread's graph nodes
+  Backend* tracer = nullptr;                   // takes the CPU backend's calls, while `scan` traces a step
+  std::uint64_t passes_without_optimizer = 0;  // backward passes whose leaves no optimizer held
+  std::uint64_t clock = 0;                     // orders this thread's graph nodes
 };
 
 // The default TLS model would cost a function call for each access.

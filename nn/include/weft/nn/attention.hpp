@@ -47,8 +47,7 @@ struct AttentionResult {
 /// sequence. Packed data is [tokens, E].
 class MultiheadAttention : public Module {
  public:
-  MultiheadAttention(std::int64_t embed_dim, std::int64_t num_heads,
-                     const MultiheadAttentionOptions& options = {});
+  MultiheadAttention(StrictInt embed_dim, StrictInt num_heads, const MultiheadAttentionOptions& options = {});
 
   /// Self-attention. Either padding mask serves for both the queries and the keys.
   AttentionResult<Tensor> operator()(const Tensor& x,

@@ -19,7 +19,7 @@ struct BatchNorm1dOptions {
 /// `eval()`.
 class BatchNorm1d : public Module {
  public:
-  explicit BatchNorm1d(std::int64_t num_features, const BatchNorm1dOptions& options = {});
+  explicit BatchNorm1d(StrictInt num_features, const BatchNorm1dOptions& options = {});
   void members(Members& visit) override;
 
   /// [N, num_features] or [N, num_features, L].

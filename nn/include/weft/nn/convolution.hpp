@@ -17,7 +17,7 @@ struct Conv1dOptions {
 
 class Conv1d : public Module {
  public:
-  Conv1d(std::int64_t in_channels, std::int64_t out_channels, std::int64_t kernel_size,
+  Conv1d(StrictInt in_channels, StrictInt out_channels, StrictInt kernel_size,
          const Conv1dOptions& options = {});
   void members(Members& visit) override;
 

@@ -8,7 +8,7 @@ namespace weft::nn {
 /// A linear-chain CRF, with the parameters of the `pytorch-crf` package. <weft/crf.hpp> describes the calls.
 class CRF : public Module {
  public:
-  explicit CRF(std::int64_t num_tags);
+  explicit CRF(StrictInt num_tags);
   void members(Members& visit) override;
 
   Tensor log_likelihood(const PackedSequence& emissions, const PackedSequence& tags) const;

@@ -5,34 +5,34 @@
 
 namespace weft::nn {
 
-/// Turns this thread's random initialisers off until the end of the scope, for a model that is about to be
-/// loaded. Layers then draw nothing, and the weights that they would have drawn are zeros.
+/// For a model that is about to be loaded. Until the end of the scope, the layers that this thread makes draw
+/// no weights. A weight that is then neither loaded nor initialised is refused when it is used.
 class SkipInit {
  public:
-  SkipInit();
+  [[nodiscard]] SkipInit();
   ~SkipInit();
   SkipInit(const SkipInit&) = delete;
   SkipInit& operator=(const SkipInit&) = delete;
 
-  /// For a layer that draws its weights without the functions of `init`.
+  /// For a layer of your own, to leave its `zero_parameter` unfilled.
   static bool is_active();
 
  private:
   bool previous_;
 };
 
-/// A float32 weight of zeros that requires a gradient, for an initialiser to fill. Under `SkipInit` it costs
-/// no memory or time until it is loaded.
+/// A float32 weight of zeros that requires a gradient, for an initialiser to fill. Under `SkipInit` it has no
+/// values, and costs no memory or time, until it is filled.
 Tensor zero_parameter(const Shape& shape);
 
 namespace init {
 
-Tensor uniform_(const Tensor& x, double low = 0, double high = 1);
-Tensor normal_(const Tensor& x, double mean = 0, double std = 1);
-Tensor constant_(const Tensor& x, double value);
+IgnorableTensor uniform_(WriteTarget x, double low = 0, double high = 1);
+IgnorableTensor normal_(WriteTarget x, double mean = 0, double std = 1);
+IgnorableTensor constant_(WriteTarget x, double value);
 
 /// Uniform within ±gain · sqrt(6 / (fan_in + fan_out)), for a weight [out, in, ...].
-Tensor xavier_uniform_(const Tensor& x, double gain = 1);
+IgnorableTensor xavier_uniform_(WriteTarget x, double gain = 1);
 
 enum class FanMode : std::uint8_t { fan_in, fan_out };
 enum class Nonlinearity : std::uint8_t { linear, sigmoid, tanh, relu, leaky_relu, selu };
@@ -44,12 +44,12 @@ struct KaimingOptions {
 };
 
 /// A standard deviation of gain / sqrt(fan), for a weight [out, in, ...]. The default gain is sqrt(2).
-Tensor kaiming_uniform_(const Tensor& x, const KaimingOptions& options = {});
-Tensor kaiming_normal_(const Tensor& x, const KaimingOptions& options = {});
+IgnorableTensor kaiming_uniform_(WriteTarget x, const KaimingOptions& options = {});
+IgnorableTensor kaiming_normal_(WriteTarget x, const KaimingOptions& options = {});
 
 /// A random matrix with orthonormal rows or columns, whichever are fewer, times `gain`. The dims after the
 /// first count as one.
-Tensor orthogonal_(const Tensor& x, double gain = 1);
+IgnorableTensor orthogonal_(WriteTarget x, double gain = 1);
 
 }  // namespace init
 }  // namespace weft::nn

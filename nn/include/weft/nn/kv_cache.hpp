@@ -45,19 +45,19 @@ class KVCache {
 
   /// Adds the new keys and values to a slot, and is `scaled_dot_product_attention` over all that it then
   /// holds.
-  PackedSequence attend(std::int64_t slot, const PackedSequence& query, const PackedSequence& key,
+  PackedSequence attend(StrictInt slot, const PackedSequence& query, const PackedSequence& key,
                         const PackedSequence& value, const AttentionOptions& options = {});
 
   /// The same over a memory that never changes, such as an encoder's. `project` gives its keys and values,
   /// and is called only the first time.
-  PackedSequence attend_memory(std::int64_t slot, const PackedSequence& query, const MemorySource& memory,
+  PackedSequence attend_memory(StrictInt slot, const PackedSequence& query, const MemorySource& memory,
                                const std::function<KeysAndValues()>& project,
                                const AttentionOptions& options = {});
 
   /// How many real tokens of each sequence the first slot of `attend` has seen. Empty before the first call.
   std::vector<std::int64_t> lengths() const;
   /// The same of any slot, for a batch of `count` sequences. Zeros before its first call.
-  std::vector<std::int64_t> lengths(std::int64_t slot, std::int64_t count) const;
+  std::vector<std::int64_t> lengths(StrictInt slot, StrictInt count) const;
 
   /// Whether some slots have had a step's tokens, and others not yet.
   bool is_in_mid_step() const;
@@ -71,7 +71,7 @@ class KVCache {
 
   /// Frees all but the last `count` tokens of each sequence; a `window` needs one less than its size. Lengths
   /// go on counting, and a call that would see a freed key is refused. Memories stay whole.
-  void keep_last(std::int64_t count);
+  void keep_last(StrictInt count);
 
   /// A copy that goes its own way.
   KVCache clone() const;

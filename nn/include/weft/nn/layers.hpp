@@ -18,7 +18,7 @@ struct LinearOptions {
 /// [..., in_features] gives [..., out_features].
 class Linear : public Module {
  public:
-  Linear(std::int64_t in_features, std::int64_t out_features, const LinearOptions& options = {});
+  Linear(StrictInt in_features, StrictInt out_features, const LinearOptions& options = {});
   void members(Members& visit) override;
 
   Tensor operator()(const Tensor& x) const;
@@ -36,7 +36,7 @@ struct EmbeddingOptions {
 /// int64 [...] gives [..., embedding_dim].
 class Embedding : public Module {
  public:
-  Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim, const EmbeddingOptions& options = {});
+  Embedding(StrictInt num_embeddings, StrictInt embedding_dim, const EmbeddingOptions& options = {});
   void members(Members& visit) override;
 
   Tensor operator()(const Tensor& indices) const;
@@ -110,6 +110,7 @@ class RMSNorm : public Module {
 /// one alone, `append` it.
 class Sequential : public Module {
   using Function = std::function<Tensor(const Tensor&)>;
+  using Address = void (*)();
 
   struct Stage {
     template <std::derived_from<Module> Layer>
@@ -127,38 +128,27 @@ class Sequential : public Module {
     Stage(Callable function) : dense(std::move(function)) {}
 
     // Picks Weft's from a name that the C library shares, such as `tanh`.
-    Stage(Tensor (*function)(const Tensor&)) : dense(function) {}
+    Stage(Tensor (*function)(const Tensor&))
+        : dense(function), address(reinterpret_cast<Address>(function)) {}
 
     template <class Options>
       requires std::is_aggregate_v<Options>
     Stage(Tensor (*function)(const Tensor&, const Options&))
-        : dense([function](const Tensor& x) { return function(x, {}); }) {}
+        : dense([function](const Tensor& x) { return function(x, {}); }),
+          address(reinterpret_cast<Address>(function)) {}
 
     std::shared_ptr<Module> module;  // null for a function
     Function dense;
     std::function<PackedSequence(const PackedSequence&)> packed;
+    Address address = nullptr;  // of a function that was given by name
   };
 
  public:
   Sequential() = default;
   explicit Sequential(std::initializer_list<Stage> stages);
 
-  template <class... Layers>
-  explicit Sequential(Layers... layers) {
-    (append(std::move(layers)), ...);
-  }
-
-  template <std::derived_from<Module> Layer>
-  void append(Layer layer) {
-    add_stage(std::move(layer));
-  }
-  void append(Function function) { add_stage(std::move(function)); }
-
-  /// For a name such as `gelu` or `tanh`. As a template, it leaves lambdas to the one above.
-  template <class = void>
-  void append(Stage function) {
-    add_stage(std::move(function));
-  }
+  /// Adds a module or a function at the end.
+  void append(Stage stage);
 
   void members(Members& visit) override;
 
@@ -169,14 +159,13 @@ class Sequential : public Module {
 
   /// The module at a position, which must be a `Layer`. A negative position counts from the end.
   template <std::derived_from<Module> Layer>
-  Layer& at(std::int64_t position) {
+  Layer& at(StrictInt position) {
     auto* layer = dynamic_cast<Layer*>(module_at(position));
     if (layer == nullptr) refuse_type(position);
     return *layer;
   }
 
  private:
-  void add_stage(Stage stage);
   Module* module_at(std::int64_t position);
   [[noreturn]] static void refuse_type(std::int64_t position);
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <weft/dropout.hpp>
 #include <weft/nn/init.hpp>
 #include <weft/tensor_map.hpp>
 
@@ -18,9 +19,17 @@ class Module;
 
 namespace weft::detail {
 
-// Notes the shapes of a layer's own parameters, and later describes those in its tree that have changed.
+// Notes the shapes of a layer's own parameters, inside the `Op` that names the layer, and later describes
+// those in its tree that have changed shape or were never filled.
 void remember_shapes(nn::Module& layer);
-std::string changed_shapes(const nn::Module& layer, const std::string& prefix);
+std::string faulty_weights(const nn::Module& layer, const std::string& prefix);
+
+// What a module knows besides its members.
+struct ModuleState {
+  TrainingMode mode = TrainingMode::unasked();
+  bool is_frozen = false;
+  std::map<std::string, Shape> first_shapes{};
+};
 
 template <class Value, class Target>
 auto call_free_to(const Value& x, Target target) {
@@ -34,7 +43,8 @@ namespace weft::nn {
 using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 
 struct LoadOptions {
-  /// Refuses missing and unexpected keys. A key of the wrong shape is refused either way.
+  /// Refuses missing and unexpected keys, and other settings. A key of the wrong shape is refused either way,
+  /// and so is a load that matches no key at all.
   bool strict = true;
   /// Turns a stored key into the model's name for it. An empty name drops the key.
   std::function<std::string(const std::string&)> rename{};
@@ -53,22 +63,24 @@ struct LoadResult {
 class Module {
  public:
   Module() = default;
-  Module(Module&&) = default;
-  Module& operator=(Module&&) = default;
+  Module(Module&& other) noexcept;
+  Module& operator=(Module&& other) noexcept;
   Module(const Module&) = delete;
   Module& operator=(const Module&) = delete;
   virtual ~Module() = default;
 
-  /// Names this module's children, parameters and buffers. All the rest is derived from it, so a member that
-  /// is left out is not trained, saved or moved.
+  /// Names this module's children, parameters, buffers and settings. Training, saving and moving are all
+  /// derived from it.
   virtual void members(Members& /*visit*/) {}
 
-  /// Sets the mode of the whole tree. A module starts out training.
-  void train(bool training = true);
+  /// Sets the mode of the whole tree. A module starts out training, but until one of these reaches it, it
+  /// refuses to apply dropout or batch statistics while gradients are off.
+  void train(TrainingMode mode = true);
   void eval() { train(false); }
-  bool is_training() const { return training_; }
+  TrainingMode is_training() const { return state_.mode; }
 
   /// The whole tree's, frozen ones included, under names such as `rnn.weight_ih_l0`. A tied one comes once.
+  /// One that was assigned a tensor without `requires_grad` requires it from here on, unless it was frozen.
   std::vector<Tensor> parameters() const;
   NamedTensors named_parameters() const;
   NamedTensors named_buffers() const;
@@ -76,8 +88,8 @@ class Module {
   /// The number of elements in `parameters()`.
   std::int64_t parameter_count() const;
 
-  /// Detached views of the parameters and persistent buffers. A tied tensor comes under each of its names.
-  TensorMap state_dict() const;
+  /// A read-only copy of the parameters and persistent buffers. A tied tensor comes under each of its names.
+  [[nodiscard]] TensorMap state_dict() const;
 
   /// Copies values in, converting dtype and device. A refusal lists every fault and changes nothing.
   LoadResult load_state_dict(const TensorMap& state, const LoadOptions& options = {});
@@ -98,17 +110,24 @@ class Module {
   /// Clears the gradients, so that `grad()` is undefined.
   void zero_grad();
 
+  /// For Weft's own use.
+  const detail::ModuleState& module_state() const { return state_; }
+  bool is_moved_from() const { return is_moved_from_; }
+
  private:
   friend void detail::remember_shapes(Module& layer);
-  friend std::string detail::changed_shapes(const Module& layer, const std::string& prefix);
 
-  bool training_ = true;
-  std::map<std::string, Shape> first_shapes_;
+  void set_frozen(bool is_frozen);
+
+  detail::ModuleState state_;
+  bool is_moved_from_ = false;
 };
 
 struct BufferOptions {
   /// Whether it is saved and loaded.
   bool persistent = true;
+  /// Whether a strict load insists on it. Otherwise it keeps its values where a file lacks it.
+  bool required = true;
 };
 
 /// What `Module::members` is handed. Undefined tensors and empty optionals are skipped.
@@ -131,20 +150,26 @@ class Members {
   /// A tensor that moves with the module but is not trained.
   void buffer(std::string name, const Tensor& tensor, const BufferOptions& options = {});
 
+  /// A choice that changes the results but not the weights' shapes, such as a number of heads. Files record
+  /// it, and a strict load refuses a file that has another value.
+  void setting(const std::string& name, std::string value);
+  void setting(const std::string& name, Scalar value);
+
   /// For Weft's own use.
-  enum class Kind : std::uint8_t { child, parameter, buffer, transient_buffer };
+  enum class Kind : std::uint8_t { child, parameter, buffer, optional_buffer, transient_buffer };
   struct Entry {
     std::string name;
     Kind kind;
     Module* child = nullptr;
     Tensor tensor{};
   };
-  static std::vector<Entry> of(const Module& module);
+  static std::vector<Entry> of(const Module& module, Metadata* settings = nullptr);
 
  private:
   Members() = default;
 
   std::vector<Entry> entries_;
+  Metadata* settings_ = nullptr;  // null where nobody asks for them
 };
 
 /// The tree of modules, with their tensors' shapes and their parameter counts.

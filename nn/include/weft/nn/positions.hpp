@@ -24,10 +24,12 @@ struct WavePositionsOptions {
 /// Adds the sine of each pair's angle to its even feature, and the cosine to its odd one.
 class SinusoidalPositions : public Module {
  public:
-  explicit SinusoidalPositions(std::int64_t embed_dim, const WavePositionsOptions& options = {});
+  explicit SinusoidalPositions(StrictInt embed_dim, const WavePositionsOptions& options = {});
 
   Tensor operator()(const Tensor& x, const PositionsCallOptions& options = {}) const;
   PackedSequence operator()(const PackedSequence& x, const PositionsCallOptions& options = {}) const;
+
+  void members(Members& visit) override { visit.setting("base", options_.base); }
 
  private:
   Tensor run(SequenceOperand x, const PositionsCallOptions& options) const;
@@ -43,8 +45,7 @@ struct LearnedPositionsOptions {
 /// Adds a trained vector for each position, and refuses a sequence longer than `max_length`.
 class LearnedPositions : public Module {
  public:
-  LearnedPositions(std::int64_t max_length, std::int64_t embed_dim,
-                   const LearnedPositionsOptions& options = {});
+  LearnedPositions(StrictInt max_length, StrictInt embed_dim, const LearnedPositionsOptions& options = {});
 
   Tensor operator()(const Tensor& x, const PositionsCallOptions& options = {}) const;
   PackedSequence operator()(const PackedSequence& x, const PositionsCallOptions& options = {}) const;
@@ -64,10 +65,15 @@ class LearnedPositions : public Module {
 /// it themselves with the option `rotary`.
 class RotaryPositions : public Module {
  public:
-  explicit RotaryPositions(std::int64_t head_dim, const WavePositionsOptions& options = {});
+  explicit RotaryPositions(StrictInt head_dim, const WavePositionsOptions& options = {});
 
   Tensor operator()(const Tensor& x, const PositionsCallOptions& options = {}) const;
   PackedSequence operator()(const PackedSequence& x, const PositionsCallOptions& options = {}) const;
+
+  void members(Members& visit) override {
+    visit.setting("head_dim", head_dim_);
+    visit.setting("base", options_.base);
+  }
 
  private:
   Tensor run(SequenceOperand x, const PositionsCallOptions& options) const;

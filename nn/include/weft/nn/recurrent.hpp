@@ -68,17 +68,17 @@ struct RNNOptions {
 
 class RNN : public Recurrent {
  public:
-  RNN(std::int64_t input_size, std::int64_t hidden_size, const RNNOptions& options = {});
+  RNN(StrictInt input_size, StrictInt hidden_size, const RNNOptions& options = {});
 };
 
 class LSTM : public Recurrent {
  public:
-  LSTM(std::int64_t input_size, std::int64_t hidden_size, const RecurrentOptions& options = {});
+  LSTM(StrictInt input_size, StrictInt hidden_size, const RecurrentOptions& options = {});
 };
 
 class GRU : public Recurrent {
  public:
-  GRU(std::int64_t input_size, std::int64_t hidden_size, const RecurrentOptions& options = {});
+  GRU(StrictInt input_size, StrictInt hidden_size, const RecurrentOptions& options = {});
 };
 
 struct CellOptions {
@@ -115,13 +115,13 @@ class RecurrentCell : public Module, public RecurrentWeights {
 
 class RNNCell : public RecurrentCell {
  public:
-  RNNCell(std::int64_t input_size, std::int64_t hidden_size, const RNNCellOptions& options = {});
+  RNNCell(StrictInt input_size, StrictInt hidden_size, const RNNCellOptions& options = {});
   Tensor operator()(const Tensor& x, const Tensor& h = {}) const { return step(x, h, {}).h; }
 };
 
 class LSTMCell : public RecurrentCell {
  public:
-  LSTMCell(std::int64_t input_size, std::int64_t hidden_size, const CellOptions& options = {});
+  LSTMCell(StrictInt input_size, StrictInt hidden_size, const CellOptions& options = {});
   LSTMCellState operator()(const Tensor& x, const LSTMCellState& state = {}) const {
     return step(x, state.h, state.c);
   }
@@ -129,7 +129,7 @@ class LSTMCell : public RecurrentCell {
 
 class GRUCell : public RecurrentCell {
  public:
-  GRUCell(std::int64_t input_size, std::int64_t hidden_size, const CellOptions& options = {});
+  GRUCell(StrictInt input_size, StrictInt hidden_size, const CellOptions& options = {});
   Tensor operator()(const Tensor& x, const Tensor& h = {}) const { return step(x, h, {}).h; }
 };
 

@@ -7,7 +7,8 @@
 
 namespace weft::nn {
 
-/// Stores the model's `state_dict()`.
+/// Stores the model's weights, buffers and settings. A model without weights, or with NaN among them, is
+/// refused, here and in a checkpoint, so that it cannot replace a good file.
 void save(const std::filesystem::path& path, const Module& model, const Metadata& metadata = {});
 
 /// Loads the weights of a file from `save`, `save_checkpoint` or PyTorch.

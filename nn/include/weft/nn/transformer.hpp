@@ -93,8 +93,7 @@ struct TransformerCallOptions {
 /// Self-attention, then a feed-forward network.
 class TransformerEncoderLayer : public Module {
  public:
-  TransformerEncoderLayer(std::int64_t d_model, std::int64_t nhead,
-                          const TransformerLayerOptions& options = {});
+  TransformerEncoderLayer(StrictInt d_model, StrictInt nhead, const TransformerLayerOptions& options = {});
 
   Tensor operator()(const Tensor& src, const EncoderCallOptions& options = {}) const;
   PackedSequence operator()(const PackedSequence& src, const EncoderCallOptions& options = {}) const;
@@ -114,8 +113,7 @@ class TransformerEncoderLayer : public Module {
 /// Self-attention, attention over a memory, then a feed-forward network.
 class TransformerDecoderLayer : public Module {
  public:
-  TransformerDecoderLayer(std::int64_t d_model, std::int64_t nhead,
-                          const TransformerLayerOptions& options = {});
+  TransformerDecoderLayer(StrictInt d_model, StrictInt nhead, const TransformerLayerOptions& options = {});
 
   /// The memory may be dense or packed, whichever the target is.
   Tensor operator()(const Tensor& tgt, SequenceOperand memory, const DecoderCallOptions& options = {}) const;
@@ -139,7 +137,7 @@ class TransformerDecoderLayer : public Module {
 /// A stack of encoder layers, each initialised on its own. With `is_causal` it is a language model's body.
 class TransformerEncoder : public Module {
  public:
-  TransformerEncoder(std::int64_t d_model, std::int64_t nhead, const TransformerStackOptions& options = {});
+  TransformerEncoder(StrictInt d_model, StrictInt nhead, const TransformerStackOptions& options = {});
 
   Tensor operator()(const Tensor& src, const EncoderCallOptions& options = {}) const;
   PackedSequence operator()(const PackedSequence& src, const EncoderCallOptions& options = {}) const;
@@ -156,7 +154,7 @@ class TransformerEncoder : public Module {
 /// A stack of decoder layers, each initialised on its own.
 class TransformerDecoder : public Module {
  public:
-  TransformerDecoder(std::int64_t d_model, std::int64_t nhead, const TransformerStackOptions& options = {});
+  TransformerDecoder(StrictInt d_model, StrictInt nhead, const TransformerStackOptions& options = {});
 
   Tensor operator()(const Tensor& tgt, SequenceOperand memory, const DecoderCallOptions& options = {}) const;
   PackedSequence operator()(const PackedSequence& tgt, SequenceOperand memory,
@@ -175,7 +173,7 @@ class TransformerDecoder : public Module {
 /// cache.
 class Transformer : public Module {
  public:
-  Transformer(std::int64_t d_model, std::int64_t nhead, const TransformerOptions& options = {});
+  Transformer(StrictInt d_model, StrictInt nhead, const TransformerOptions& options = {});
 
   Tensor operator()(const Tensor& src, const Tensor& tgt, const TransformerCallOptions& options = {}) const;
   PackedSequence operator()(const PackedSequence& src, const PackedSequence& tgt,

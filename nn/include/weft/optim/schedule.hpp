@@ -1,5 +1,7 @@
 #pragma once
 
+#include <weft/shape.hpp>
+
 #include <cstdint>
 #include <functional>
 
@@ -9,7 +11,7 @@ namespace weft::optim {
 using Schedule = std::function<double(std::int64_t step)>;
 
 /// Rises as (step + 1) / warmup_steps, and then stays at 1.
-Schedule warmup_schedule(std::int64_t warmup_steps);
+Schedule warmup_schedule(StrictInt warmup_steps);
 
 struct CosineScheduleOptions {
   std::int64_t warmup_steps = 0;
@@ -17,6 +19,6 @@ struct CosineScheduleOptions {
 };
 
 /// Warms up, falls along half a cosine from 1 to `final_factor` at `total_steps`, and stays there.
-Schedule cosine_schedule(std::int64_t total_steps, const CosineScheduleOptions& options = {});
+Schedule cosine_schedule(StrictInt total_steps, const CosineScheduleOptions& options = {});
 
 }  // namespace weft::optim

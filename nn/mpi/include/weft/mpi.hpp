@@ -4,6 +4,7 @@
 #include <weft/nn/module.hpp>
 
 #include <cstdint>
+#include <set>
 #include <vector>
 
 namespace weft::mpi {
@@ -29,7 +30,8 @@ class World {
   void broadcast_parameters(nn::Module& model);
 
   /// Replaces each gradient by the ranks' mean, weighted by `tokens`: the number of terms in this rank's mean
-  /// loss. A rank with nothing to do passes 0. Gives the tokens of all ranks together.
+  /// loss. A rank with nothing to do passes 0. Gives the tokens of all ranks together. The first call refuses
+  /// weights that differ between the ranks.
   std::int64_t average_gradients(const std::vector<Tensor>& parameters, std::int64_t tokens);
 
   /// The sum over the ranks, for a loss, a count or a vote to stop.
@@ -42,6 +44,7 @@ class World {
   int local_size_ = 1;
   int exceptions_at_start_ = 0;
   bool out_of_step_ = false;
+  std::set<std::uint64_t> compared_;  // the weights that all ranks were found to share
 };
 
 }  // namespace weft::mpi
