@@ -1,11 +1,14 @@
 // Activation checkpoints. The function runs recorded, which shows every tensor that it depends on. Its graph
 // is then dropped for one node, whose derivative builds that graph again.
 #include <weft/autograd.hpp>
+#include <weft/elementwise.hpp>
+#include <weft/reductions.hpp>
 
 #include "engine/src/graph/joint.hpp"
 #include "engine/src/tensor/draw_log.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <unordered_set>
 
 namespace weft {
@@ -16,6 +19,35 @@ namespace {
 
 using Tensors = std::vector<Tensor>;
 using Recomputed = std::function<Tensors(const Tensors&)>;
+
+// Sets this thread's clock past every node that any thread has made, so that a node is the function's own
+// exactly if it is later. A node takes more than a nanosecond to make, so no clock is ahead of real time.
+std::uint64_t start_clock() {
+  const std::chrono::nanoseconds now = std::chrono::steady_clock::now().time_since_epoch();
+  return this_thread.clock = std::max<std::uint64_t>(this_thread.clock, now.count());
+}
+
+// Another number of threads, or a GPU's order of sums, may round otherwise.
+bool is_same_result(const Tensor& first, const Tensor& second) {
+  if (first.shape() != second.shape() || first.dtype() != second.dtype()) return false;
+  if (equal(first, second)) return true;
+  if (!is_floating_point(first.dtype())) return false;
+  const NoGrad no_grad;
+  const double rounding = first.dtype() == DType::float32 ? 1e-4 : 1e-10;
+  const double typical = mean(where(isfinite(first), abs(first), 0)).item<double>();
+  return allclose(second, first, {.rtol = rounding, .atol = rounding * typical, .equal_nan = true});
+}
+
+class RecomputingScope {
+ public:
+  RecomputingScope() : outer_(std::exchange(this_thread.recomputing, true)) {}
+  ~RecomputingScope() { this_thread.recomputing = outer_; }
+  RecomputingScope(const RecomputingScope&) = delete;
+  RecomputingScope& operator=(const RecomputingScope&) = delete;
+
+ private:
+  bool outer_;
+};
 
 Nodes sources_since(const Tensors& outputs, std::uint64_t start) {
   Nodes ends;
@@ -28,16 +60,18 @@ struct Rerun {
   Recomputed function;
   std::vector<Saved> inputs;
   std::vector<Saved> parameters;  // only to notice a change
+  std::vector<Saved> results{};   // of the first run
   std::vector<RandomState> streams{};
   std::optional<std::size_t> draws{};  // of the first run
 
   void operator()(Backward& back, const Tensors& grads, JointNode& node) {
     saved_values(parameters);
-    const std::uint64_t start = this_thread.clock = std::max(this_thread.clock, node.time);
-    const Tensors outputs = run();
+    const std::uint64_t start = start_clock();
+    const Tensors outputs = run_again();
     check(outputs.size() == grads.size(), "expected {} outputs as in the first run, but got {}", grads.size(),
           outputs.size());
     check_same_sources(outputs, start, node);
+    check_same_results(outputs);
     Tensors gradients = gradients_at(node.inputs, outputs, grads, {.create_graph = back.is_recorded()});
     for (std::size_t i = 0; i < gradients.size(); ++i) back.give(i, std::move(gradients[i]));
   }
@@ -52,6 +86,21 @@ struct Rerun {
         "expected {} random draws as in the first run, but got {}; was train() or eval() called in between?",
         *draws, log.taken());
     return outputs;
+  }
+
+  Tensors run_again() {
+    const RecomputingScope scope;
+    return run();
+  }
+
+  // A result that the program has since overwritten can tell nothing.
+  void check_same_results(const Tensors& outputs) const {
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      check(
+          results[i].has_changed() || is_same_result(*results[i], outputs[i]),
+          "expected the function to give the result of its first run, but it gave another; something that it "
+          "captures, such as a mask or a number, has changed since, so capture a copy");
+    }
   }
 
   // A later source is a leaf that the function made for itself.
@@ -69,32 +118,29 @@ struct Rerun {
 
 }  // namespace
 
+bool is_recomputing() { return this_thread.recomputing; }
+
 Tensors checkpoint(Recomputed function, const Tensors& inputs, const Tensors& parameters) {
   const Op op("checkpoint");
   check(static_cast<bool>(function), "expected a function, but got an empty one");
   if (!is_grad_enabled()) return function(inputs);
   end_any_trace();  // the second run would not draw what the loop drew
 
-  // A tensor from another thread may be ahead of this thread's clock.
-  std::uint64_t& clock = this_thread.clock;
-  for (const Tensors* list : {&inputs, &parameters}) {
-    for (const Tensor& x : *list) {
-      if (requires_grad(x)) clock = std::max(clock, x.impl().node->time);
-    }
-  }
-  const std::uint64_t start = clock;
+  const std::uint64_t start = start_clock();
   Rerun rerun{std::move(function), std::vector<Saved>(inputs.begin(), inputs.end()),
               std::vector<Saved>(parameters.begin(), parameters.end())};
   Tensors outputs = rerun.run();
 
   const Nodes sources = sources_since(outputs, start);
   if (sources.empty()) return outputs;
+  for (const Tensor& output : outputs) rerun.results.emplace_back(output.detach());
   for (const Ref<Node>& source : sources) {
     if (source->keeper != nullptr)
       rerun.parameters.emplace_back(Tensor(Ref<TensorImpl>::share(*source->keeper)));
   }
   const auto node = Ref<JointNode>::make(outputs, std::move(rerun));
   node->inputs.assign(sources.begin(), sources.end());
+  std::uint64_t& clock = this_thread.clock;
   for (const Ref<Node>& source : sources) clock = std::max(clock, source->time);
   node->time = ++clock;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
