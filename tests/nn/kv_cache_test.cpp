@@ -294,7 +294,7 @@ TEST_CASE("a call that needs a freed key is refused") {
   const PackedSequence prompts = slice_steps(all, 0, -2);
   const PackedSequence last = slice_steps(all, -2);
   nn::KVCache cache;
-  cache.attend(0, prompts, prompts, prompts);
+  (void)cache.attend(0, prompts, prompts, prompts);
   CHECK_THROWS_WITH(cache.keep_last(-1), mentions("at least 0"));
   cache.keep_last(3);
   CHECK_THROWS_WITH(cache.attend(0, last, last, last), mentions("keep_last"));
