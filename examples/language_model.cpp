@@ -241,7 +241,7 @@ void train(Session& session, const Settings& settings) {
   for (const Tensor& parameter : model->parameters())
     (parameter.dim() == 2 ? matrices : vectors).push_back(parameter);
   optim::AdamW optimizer(matrices, {.lr = settings.recipe.lr, .betas = {0.9, 0.99}, .weight_decay = 0.1});
-  optimizer.add_param_group(vectors, {.lr = settings.recipe.lr, .betas = {0.9, 0.99}, .weight_decay = 0});
+  optimizer.add_param_group(vectors, {.weight_decay = 0});
 
   const Device device = session.device();
   session.train(*model, optimizer, [&](std::int64_t step) {
