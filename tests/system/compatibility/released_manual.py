@@ -45,7 +45,9 @@ def failed_programs(build: Path, pages: Texts, broken: dict[str, str], changelog
 def declared_names(headers: Texts) -> set[str]:
     code = "".join(text for path, text in headers.items() if "/detail/" not in path)
     code = re.sub(r"^namespace (weft::)?detail {$.*?^}(?!;)", "", code, flags=re.DOTALL | re.MULTILINE)
-    return set(re.findall(r"\w+", re.sub(r"//.*", "", code)))
+    code = re.sub(r"//.*", "", code)
+    code = re.sub(r"\((?:[^()]|\([^()]*\))*\)", " ", code)  # no program names a parameter
+    return set(re.findall(r"\w+", code))
 
 
 def lost_names(pages: Texts, headers: Texts, changelog: str) -> Iterator[str]:
