@@ -14,6 +14,8 @@ MAY_INCLUDE = {
     "ops/cpu": ("engine/", "ops/kernels/", "ops/cpu/", "ops/include/weft/cpu.hpp"),
     "ops/include": ("engine/", "ops/include/"),
     "ops/src": ("engine/", "ops/include/", "ops/kernels/", "ops/src/"),
+    "nn/src/layers": ("engine/include/", "ops/include/", "nn/"),
+    "nn/src/decoding": ("engine/include/", "ops/include/", "nn/"),
     "nn": ("engine/", "ops/include/", "nn/"),
     "cuda": ("engine/", "ops/kernels/", "cuda/"),
     "examples": (
@@ -95,7 +97,7 @@ def missing_from_umbrella() -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    files = [file for layer in MAY_INCLUDE for file in Path(layer).rglob("*.[ch][pu]*")]
+    files = {file for layer in MAY_INCLUDE for file in Path(layer).rglob("*.[ch][pu]*")}
     faults = [fault for file in files for fault in wrong_includes(file)]
     faults += [*details_of_ops_in_nn(), *missing_from_umbrella()]
     sys.exit("\n".join(sorted(faults)) or None)

@@ -4,6 +4,7 @@
 
 namespace weft::nn {
 
+using namespace checks;
 using namespace detail;
 
 namespace {

@@ -5,6 +5,7 @@
 
 namespace weft::nn {
 
+using namespace checks;
 using namespace detail;
 
 CRF::CRF(StrictInt num_tags) {

@@ -1,4 +1,5 @@
 #include <weft/autograd.hpp>
+#include <weft/checks.hpp>
 #include <weft/cpu.hpp>
 #include <weft/creation.hpp>
 #include <weft/elementwise.hpp>
@@ -8,7 +9,6 @@
 #include <weft/reductions.hpp>
 #include <weft/views.hpp>
 
-#include "engine/src/tensor/op.hpp"
 #include "nn/src/files/unfilled.hpp"
 
 #include <cfloat>
@@ -18,6 +18,7 @@
 
 namespace weft::nn {
 
+using namespace checks;
 using namespace detail;
 
 namespace {

@@ -1,10 +1,9 @@
 // What the layers' sources share.
 #pragma once
 
+#include <weft/checks.hpp>
 #include <weft/creation.hpp>
 #include <weft/nn/module.hpp>
-
-#include "engine/src/tensor/op.hpp"
 
 #include <cmath>
 
@@ -13,14 +12,14 @@ namespace weft::detail {
 // Users may assign any tensor to a layer's weight, and a wrong one is refused deep inside some op. So a layer
 // ends its constructor with `remember_shapes(*this)`, and opens this for each call: an `Op` whose refusals
 // also name the weights, of the layer and its children, that have changed shape or were never filled.
-class LayerOp final : ErrorNote {
+class LayerOp final : checks::ErrorNote {
  public:
   LayerOp(const char* name, const nn::Module& layer) : op_(name), layer_(layer) {}
 
  private:
   std::string text() const override { return faulty_weights(layer_, ""); }
 
-  Op op_;
+  checks::Op op_;
   const nn::Module& layer_;
 };
 

@@ -4,6 +4,7 @@
 
 namespace weft::nn {
 
+using namespace checks;
 using namespace detail;
 
 namespace {
@@ -87,7 +88,7 @@ void Recurrent::members(Members& visit) {
   visit_nonlinearity(visit, mode_);
   for (std::int64_t i = 0; i < std::ssize(weights); ++i) {
     const std::string suffix =
-        fmt::format("_l{}{}", i / directions(), i % directions() == 1 ? "_reverse" : "");
+        "_l" + std::to_string(i / directions()) + (i % directions() == 1 ? "_reverse" : "");
     visit_weights(visit, weights[i], suffix);
     if (i < std::ssize(weight_hr)) visit("weight_hr" + suffix, weight_hr[i]);
   }

@@ -1,12 +1,11 @@
+#include <weft/checks.hpp>
 #include <weft/nn/layers.hpp>
-
-#include "engine/src/tensor/op.hpp"
 
 #include <typeinfo>
 
 namespace weft::nn {
 
-using namespace detail;
+using namespace checks;
 
 namespace {
 

@@ -1,13 +1,12 @@
+#include <weft/checks.hpp>
 #include <weft/optim/schedule.hpp>
-
-#include "engine/src/tensor/op.hpp"
 
 #include <cmath>
 #include <numbers>
 
 namespace weft::optim {
 
-using namespace detail;
+using namespace checks;
 
 namespace {
 
