@@ -323,3 +323,16 @@ TEST_CASE("a running statistic forgets a large batch as its momentum says") {
   for (const double size : {1e4, 1.0}) CHECK(norm(tensor({{size}, {-size}})).defined());
   CHECK(norm.running_var.item<float>() == 2);
 }
+
+TEST_CASE("an update refuses to write the same elements twice") {
+  const Tensor weight = ones({4});
+  const Tensor state = zeros({4});
+  CHECK_THROWS_WITH(optim::adam_update_({{weight, ones({4}), state, state}}), mentions("share"));
+  CHECK_THROWS_WITH(optim::sgd_update_({{weight, ones({4})}, {slice(weight, 0, 3), ones({1})}}),
+                    mentions("share"));
+  CHECK_THROWS_WITH(optim::clip_norm_({weight, weight}, 1), mentions("share"));
+  CHECK(equal(weight, ones({4})));
+
+  optim::sgd_update_({{slice(weight, 0, 0, 4, 2), ones({2})}, {slice(weight, 0, 1, 4, 2), ones({2})}});
+  CHECK(all(weight < 1).item<bool>());
+}

@@ -75,9 +75,8 @@ Tensor from_vector(const std::vector<T>& values) {
   return from_vector(values, {static_cast<std::int64_t>(values.size())});
 }
 
-/// A view of the caller's row-major buffer, without a copy. The buffer must outlive the tensor, its views
-/// and any graph that uses them, and must not change between a forward pass and its `backward`.
-/// Every write to a view of a const buffer is refused.
+/// A view of the caller's row-major buffer, without a copy. The buffer must outlive the tensor and its
+/// views. A derivative keeps a copy of what it needs. Every write to a view of a const buffer is refused.
 template <class T>
   requires Element<std::remove_const_t<T>>
 Tensor borrow(T* data, const Shape& shape, std::optional<Device> device = {}) {

@@ -2,7 +2,7 @@
 // place and never recorded. A call that is refused, or runs out of memory, changes nothing.
 //
 // An update's tensors have the parameter's shape, dtype and device. Those that hold state start as zeros, and
-// may be undefined where the options do not use them. No two that are written may share an element.
+// may be undefined where the options do not use them. One that is written twice is refused.
 #pragma once
 
 #include <weft/tensor.hpp>

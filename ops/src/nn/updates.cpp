@@ -31,6 +31,31 @@ Tensor moment(const Tensor& x, const Tensor& parameter, const char* name, bool i
   return x;
 }
 
+// Refuses tensors of which two share elements, as when one tensor of zeros is given for two moments.
+class Distinct {
+ public:
+  explicit Distinct(std::size_t count) { spans_.reserve(count); }
+
+  // Strided tensors may interleave, so only their first element counts.
+  void add(const Tensor& x) {
+    if (!x.defined() || x.numel() == 0) return;
+    const auto first = reinterpret_cast<std::uintptr_t>(data_of(x));
+    spans_.emplace_back(first, first + (x.is_contiguous() ? x.numel() : 1) * element_size(x.dtype()));
+  }
+
+  void check_all_differ() {
+    std::ranges::sort(spans_);
+    auto overlap = [](const auto& one, const auto& next) { return next.first < one.second; };
+    check(
+        std::ranges::adjacent_find(spans_, overlap) == spans_.end(),
+        "expected tensors with elements of their own, but two of those to be written share some; clone one, "
+        "or to tie two weights, assign the one itself to the other");
+  }
+
+ private:
+  pool::Vector<std::pair<std::uintptr_t, std::uintptr_t>> spans_;
+};
+
 // Results that wait to be copied into their places, which needs no memory.
 class Writes {
  public:
@@ -55,7 +80,7 @@ class UpdatePlan {
   using Kernel = bool (FusedKernels::*)(DType, const Step&, std::span<const ParameterSlot>);
   using Moments = std::array<Tensor, most_moments>;
 
-  UpdatePlan(Kernel kernel, std::size_t count) : kernel_(kernel) {
+  UpdatePlan(Kernel kernel, std::size_t count) : kernel_(kernel), written_(count * (1 + most_moments)) {
     jobs_.reserve(count);
     slots_.reserve(count);
   }
@@ -68,6 +93,9 @@ class UpdatePlan {
     check_non_negative(options.lr, "lr");
     check_non_negative(options.weight_decay, "weight_decay");
     check(step >= 1, "expected a step counted from 1, but got {}", step);
+
+    written_.add(parameter);
+    for (const Tensor& x : moments) written_.add(x);
 
     Job job{options, parameter, compact(gradient), std::move(moments), step};
     const auto is_dense = [](const Tensor& x) { return !x.defined() || x.is_contiguous(); };
@@ -83,6 +111,7 @@ class UpdatePlan {
 
   // A kernel takes each run of parameters that are alike.
   void apply() {
+    written_.check_all_differ();
     for (std::size_t begin = 0, end = 0; begin < jobs_.size(); begin = end) {
       const Job& first = jobs_[begin];
       while (end < jobs_.size() && jobs_[end].is_like(first)) ++end;
@@ -129,6 +158,7 @@ class UpdatePlan {
   }
 
   Kernel kernel_;
+  Distinct written_;
   std::vector<Job> jobs_;
   std::vector<ParameterSlot> slots_;
   Writes writes_;
@@ -222,12 +252,15 @@ IgnorableTensor clip_norm_(const std::vector<Tensor>& tensors, double max_norm) 
   FusedKernels* kernels = fused_kernels(first);
   std::vector<ParameterSlot> slots;
   slots.reserve(tensors.size());
+  Distinct written(tensors.size());
   for (const Tensor& x : tensors) {
     check_floating(x, "a tensor");
     check_can_hold_values(x);
     if (!x.is_contiguous() || x.dtype() != first.dtype() || x.device() != first.device()) kernels = nullptr;
     slots.push_back({.count = x.numel(), .gradient = data_of(x)});
+    written.add(x);
   }
+  written.check_all_differ();
   Tensor norm = allocate_like(first, {});
   if (kernels == nullptr || !kernels->clip_gradients(first.dtype(), max_norm, slots, data_of(norm))) {
     return IgnorableTensor(clip_twin(tensors, max_norm));
