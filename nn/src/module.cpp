@@ -19,24 +19,32 @@ namespace {
 using Entry = Members::Entry;
 using Kind = Members::Kind;
 
-// The program knows of this weight, so it is no slip if no optimizer holds it.
-void mark_named(const Entry& entry) {
-  if (entry.kind == Kind::parameter && entry.tensor.impl().record)
-    entry.tensor.impl().record->is_named = true;
-}
+// One pass through a tree of modules. The program knows of the weights that it meets, so it is no slip if no
+// optimizer holds them.
+class Walk {
+ public:
+  void meet(const Entry& entry) const {
+    if (entry.kind == Kind::parameter && entry.tensor.impl().record)
+      entry.tensor.impl().record->walk = number_;
+  }
+
+ private:
+  static inline std::atomic<std::uint64_t> count = 0;
+  std::uint64_t number_ = ++count;
+};
 
 // Calls `use(owner, entry)` for every tensor of a tree, under each of its full names. As in PyTorch, a
 // module's own come before its children's.
 template <class Use>
-void for_each_tensor(const Module& module, const Use& use, const std::string& prefix = "") {
+void for_each_tensor(const Module& module, const Use& use, const std::string& prefix = "", Walk walk = {}) {
   const std::vector<Entry> entries = Members::of(module);
   for (const Entry& entry : entries) {
     if (entry.kind == Kind::child) continue;
     use(module, Entry{prefix + entry.name, entry.kind, nullptr, entry.tensor});
-    mark_named(entry);
+    walk.meet(entry);
   }
   for (const Entry& entry : entries) {
-    if (entry.kind == Kind::child) for_each_tensor(*entry.child, use, prefix + entry.name + ".");
+    if (entry.kind == Kind::child) for_each_tensor(*entry.child, use, prefix + entry.name + ".", walk);
   }
 }
 
@@ -96,19 +104,19 @@ void convert_tensors(Module& module, const std::function<Tensor(const Tensor&)>&
   }
 }
 
-void collect_stored(const Module& module, const std::string& prefix, StoredModel& model) {
+void collect_stored(const Module& module, const std::string& prefix, StoredModel& model, Walk walk = {}) {
   check(!module.is_moved_from(), "expected a model with its weights, but {} was moved from",
         prefix.empty() ? "it" : "'" + prefix.substr(0, prefix.size() - 1) + "'");
   Metadata settings;
   for (const Entry& entry : Members::of(module, &settings)) {
     const std::string name = prefix + entry.name;
-    if (entry.kind == Kind::child) collect_stored(*entry.child, name + ".", model);
+    if (entry.kind == Kind::child) collect_stored(*entry.child, name + ".", model, walk);
     if (entry.kind == Kind::child || entry.kind == Kind::transient_buffer) continue;
     check(model.tensors.emplace(name, entry.tensor).second,
           "expected distinct names from members(), but '{}' is repeated", name);
     if (entry.kind == Kind::parameter) model.parameters.insert(name);
     if (entry.kind == Kind::optional_buffer) model.optional.insert(name);
-    mark_named(entry);
+    walk.meet(entry);
   }
   for (auto& [name, value] : settings) model.settings[prefix + name] = std::move(value);
 }
@@ -158,10 +166,14 @@ Module& Module::operator=(Module&& other) noexcept {
 }
 
 void Module::train(TrainingMode mode) {
-  state_.mode = mode;
+  change_states([mode](ModuleState& state) { state.mode = mode; });
+  for_each_tensor(*this, [](const Module&, const Entry&) {});  // the walk marks them as known
+}
+
+void Module::change_states(const std::function<void(ModuleState&)>& change) {
+  change(state_);
   for (const Entry& entry : Members::of(*this)) {
-    if (entry.kind == Kind::child) entry.child->train(mode);
-    mark_named(entry);
+    if (entry.kind == Kind::child) entry.child->change_states(change);
   }
 }
 
@@ -235,14 +247,7 @@ void Module::requires_grad_(bool required) {
     parameter.requires_grad_(required);
     if (!required) parameter.set_grad({});
   }
-  set_frozen(!required);
-}
-
-void Module::set_frozen(bool is_frozen) {
-  state_.is_frozen = is_frozen;
-  for (const Entry& entry : Members::of(*this)) {
-    if (entry.kind == Kind::child) entry.child->set_frozen(is_frozen);
-  }
+  change_states([required](ModuleState& state) { state.is_frozen = !required; });
 }
 
 void Module::zero_grad() {

@@ -107,6 +107,21 @@ TEST_CASE("a layer that is replaced after its optimizer was made is refused") {
   CHECK_THAT(second_step_refusal(optimizer, loss), mentions("make the optimizer after"));
 }
 
+TEST_CASE("a layer that is added after its optimizer was made is refused, until that holds it") {
+  nn::Sequential model{nn::Linear{3, 3}};
+  optim::SGD optimizer(model.parameters());
+  model.append(nn::Linear{3, 1});
+  model.train();
+  auto loss = [&] { return sum(model(ones({3}))); };
+  CHECK_THAT(second_step_refusal(optimizer, loss), mentions("add_param_group"));
+  optimizer.add_param_group(model.at<nn::Linear>(1).parameters());
+  train(optimizer, loss);
+
+  nn::Linear later_teacher{3, 1};
+  later_teacher.eval();
+  train(optimizer, [&] { return loss() * sum(later_teacher(ones({3}))); });
+}
+
 TEST_CASE("an optimizer that can train nothing is refused") {
   const Net net, other;
   optim::SGD of_another(other.parameters());

@@ -25,8 +25,12 @@ class LeafRecord final : public Counted {
   Ref<Node> frozen_node;   // with its hooks; earlier graphs lead to it
 
   std::atomic<int> optimizers = 0;       // that hold it
-  std::atomic<bool> is_named = false;    // by some module's `members`
   std::atomic<bool> is_watched = false;  // the program has asked for its gradient
+
+  // The number of the latest walk through a module's `members` that came to it, or 0. So the leaves of one
+  // model have the same.
+  std::atomic<std::uint64_t> walk = 0;
+  bool is_named() const { return walk != 0; }
 
   bool was_stepped = false;
 

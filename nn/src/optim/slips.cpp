@@ -79,14 +79,14 @@ void SlipFinder::check_before_step(std::span<const ParameterGroup> groups) const
   check(has_any_gradient || has_had_gradient_ || !has_missed_a_pass_ || !has_idle_parameter,
         "expected gradients for this optimizer's parameters, but backward has reached only tensors that no "
         "optimizer holds; make the optimizer from the parameters() of the model that computes the loss");
-  for_each_unheld(groups, [&](const Ref<LeafRecord>& leaf) { check_unheld(*leaf, has_idle_parameter); });
+  for_each_unheld(groups, [&](const Ref<LeafRecord>& leaf) { check_unheld(*leaf); });
 }
 
 // For a parameter that has no gradient at two steps in a row, which is sound for a branch that is seldom
 // taken.
 void SlipFinder::check_idle(const Tensor& parameter, std::size_t group) const {
   const LeafRecord& leaf = record_of(parameter);
-  if (parameter.impl().is_unique() && (leaf.is_named || leaf.layer != nullptr)) {
+  if (parameter.impl().is_unique() && (leaf.is_named() || leaf.layer != nullptr)) {
     refuse(
         "expected the model's present weights, but {} in group {} is no longer part of any model; make the "
         "optimizer after a layer or weight is replaced, and freeze one before you drop it",
@@ -100,22 +100,22 @@ void SlipFinder::check_idle(const Tensor& parameter, std::size_t group) const {
   }
 }
 
-void SlipFinder::check_unheld(const LeafRecord& leaf, bool has_idle_parameter) const {
+void SlipFinder::check_unheld(const LeafRecord& leaf) const {
   const auto earlier = unheld_.find(&leaf);
   if (earlier == unheld_.end()) return;
   const bool piles_up = earlier->second.gradient_number == leaf.gradient_number();
-  if (piles_up && !leaf.is_named && !leaf.is_watched) {
+  if (piles_up && !leaf.is_named() && !leaf.is_watched) {
     refuse(
         "expected every weight to be trained or frozen, but {} gets gradients that nothing uses; name it in "
         "its "
         "model's members() and make the optimizer after that, or freeze it with requires_grad_(false)",
         description_of(leaf));
   }
-  if (leaf.is_named && has_idle_parameter && leaf.birth >= first_later_birth_) {
+  auto is_of_its_model = [&](const auto& own) { return own.second->walk == leaf.walk; };
+  if (leaf.birth >= first_later_birth_ && leaf.is_named() && std::ranges::any_of(held_, is_of_its_model)) {
     refuse(
-        "expected the model's present weights, but {} is newer than the optimizer, and gets gradients while "
-        "one "
-        "of the optimizer's own gets none; make the optimizer after a layer or weight is replaced",
+        "expected the model's present weights, but {} joined it after the optimizer was made; make the "
+        "optimizer after a layer is added or replaced, or give the new one to add_param_group, or freeze it",
         description_of(leaf));
   }
 }

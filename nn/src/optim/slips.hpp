@@ -32,7 +32,7 @@ class SlipFinder {
   };
 
   void check_idle(const Tensor& parameter, std::size_t group) const;
-  void check_unheld(const LeafRecord& leaf, bool has_idle_parameter) const;
+  void check_unheld(const LeafRecord& leaf) const;
 
   std::unordered_map<const LeafRecord*, std::unique_ptr<LeafRecord, Release>> held_;
   std::unordered_map<const LeafRecord*, Unheld> unheld_;  // at earlier steps
