@@ -111,13 +111,13 @@ template <class T>
 __global__ void random_kernel(Draw draw, std::uint32_t keep_threshold, T* out, std::int64_t count) {
   for (const std::int64_t i : grid_share(count)) {
     if constexpr (std::same_as<T, bool>) {
-      out[i] = philox::keep(draw.stream, i, keep_threshold);
+      out[i] = philox::keep(draw.stream, draw.first + i, keep_threshold);
     } else if constexpr (std::same_as<T, std::int64_t>) {
-      out[i] = philox::integer(draw.stream, i, draw.bound);
+      out[i] = philox::integer(draw.stream, draw.first + i, draw.bound);
     } else if (draw.distribution == Distribution::uniform) {
-      out[i] = philox::uniform<T>(draw.stream, i);
+      out[i] = philox::uniform<T>(draw.stream, draw.first + i);
     } else {
-      out[i] = static_cast<T>(philox::normal(draw.stream, i));
+      out[i] = static_cast<T>(philox::normal(draw.stream, draw.first + i));
     }
   }
 }

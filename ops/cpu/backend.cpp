@@ -63,33 +63,19 @@ void count_in(Range range, T* out, Number first, Number step) {
 
 }  // namespace
 
-Block CpuBackend::allocate(std::size_t bytes) {
-  if (this_thread.tracer != nullptr) return this_thread.tracer->allocate(bytes);
-  return pool::allocate(bytes);
-}
-void CpuBackend::release(Block block) noexcept {
-  if (this_thread.tracer != nullptr) return this_thread.tracer->release(block);
-  pool::release(block);
-}
+Block CpuBackend::allocate(std::size_t bytes) { return pool::allocate(bytes); }
+void CpuBackend::release(Block block) noexcept { pool::release(block); }
 void CpuBackend::empty_cache() { pool::clear(); }
 
 void CpuBackend::upload(void* device, const void* host, std::size_t bytes) {
-  if (this_thread.tracer != nullptr) return this_thread.tracer->upload(device, host, bytes);
   std::copy_n(static_cast<const std::byte*>(host), bytes, static_cast<std::byte*>(device));
 }
 
-void CpuBackend::download(void* host, const void* device, std::size_t bytes) {
-  end_any_trace();
-  upload(host, device, bytes);
-}
+void CpuBackend::download(void* host, const void* device, std::size_t bytes) { upload(host, device, bytes); }
 
-void CpuBackend::run_side_by_side(std::int64_t count, const Task& task) {
-  end_any_trace();
-  run_tasks(count, task);
-}
+void CpuBackend::run_side_by_side(std::int64_t count, const Task& task) { run_tasks(count, task); }
 
 void CpuBackend::iota(const View& out, Scalar first, Scalar step) {
-  if (this_thread.tracer != nullptr) return this_thread.tracer->iota(out, first, step);
   parallel_for(out.numel, 1, [&](Range range) {
     if (out.dtype == DType::int64) {
       return count_in(range, out.as<std::int64_t>(), first.to<std::int64_t>(), step.to<std::int64_t>());
@@ -100,10 +86,9 @@ void CpuBackend::iota(const View& out, Scalar first, Scalar step) {
 }
 
 void CpuBackend::random(const Draw& draw, const View& out) {
-  if (this_thread.tracer != nullptr) return this_thread.tracer->random(draw, out);
   parallel_for(out.numel, draw.distribution == Distribution::keep ? 1 : 16, [&](Range range) {
     std::byte* first = out.as<std::byte>() + range.begin * element_size(out.dtype);
-    vector_.draw(draw, out.dtype, range.begin, range.size(), first);
+    vector_.draw(draw, out.dtype, draw.first + range.begin, range.size(), first);
   });
 }
 

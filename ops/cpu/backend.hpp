@@ -6,8 +6,7 @@
 
 namespace weft::detail::cpu {
 
-// Strides, dtypes and threads are handled here, and the inner loops by the vector kernels. While a thread
-// has a tracer, that gets its calls.
+// Strides, dtypes and threads are handled here, and the inner loops by the vector kernels.
 class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(VectorKernels& vector) : vector_(vector) {}
@@ -41,9 +40,7 @@ class CpuBackend final : public Backend {
 
   void run_side_by_side(std::int64_t count, const Task& task) override;
 
-  FusedKernels* fused() override {
-    return this_thread.tracer != nullptr ? this_thread.tracer->fused() : &vector_;
-  }
+  FusedKernels* fused() override { return &vector_; }
 
  private:
   VectorKernels& vector_;

@@ -92,7 +92,6 @@ void multiply_rows(const Product& product, std::int64_t batch, Range rows) {
 }  // namespace
 
 void CpuBackend::matmul(const Product& product) {
-  if (this_thread.tracer != nullptr) return this_thread.tracer->matmul(product);
   if (!suits_blas(product)) return vector_.matmul(product);
   with_float_type(product.dtype, [&]<class T>(T) {
     parallel_for(product.rows, product.columns * product.depth, [&](Range rows) {

@@ -96,7 +96,6 @@ Indexing part_of(Indexing indexing, std::int64_t from_end, Range range) {
 }  // namespace
 
 void CpuBackend::gather(const Indexing& indexing) {
-  if (this_thread.tracer != nullptr) return this_thread.tracer->gather(indexing);
   check_indices(indexing.index, indexing.size);
   if (indexing.dense.numel == 0) return;
   const std::array arrays{&indexing.dense, &indexing.index, &indexing.first};
@@ -111,7 +110,6 @@ void CpuBackend::gather(const Indexing& indexing) {
 }
 
 void CpuBackend::scatter(const Indexing& indexing, bool add) {
-  if (this_thread.tracer != nullptr) return this_thread.tracer->scatter(indexing, add);
   check_indices(indexing.index, indexing.size);
   if (indexing.dense.numel == 0) return;
   // Tasks share out a dim that the index does not choose along, so that none writes where another does and

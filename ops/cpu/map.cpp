@@ -115,7 +115,6 @@ void map_strided(VectorKernels& vector, LineKernel kernel, DType dtype, const Vi
 }  // namespace
 
 void CpuBackend::map(FormulaId formula, DType dtype, const View& out, std::span<const View* const> inputs) {
-  if (this_thread.tracer != nullptr) return this_thread.tracer->map(formula, dtype, out, inputs);
   auto is_boolean = [](const View* view) { return view->dtype == DType::boolean; };
   if (dtype == DType::int64 && is_boolean(&out) && std::ranges::all_of(inputs, is_boolean))
     dtype = DType::boolean;
@@ -127,7 +126,6 @@ void CpuBackend::map(FormulaId formula, DType dtype, const View& out, std::span<
 }
 
 void CpuBackend::copy(const View& out, const View& in) {
-  if (this_thread.tracer != nullptr) return this_thread.tracer->copy(out, in);
   if (out.numel == 0) return;
   if (out.numel < 2 * grain && out.contiguous && in.contiguous && (in.numel == out.numel || in.numel == 1)) {
     return vector_.copy({out.as<std::byte>(), 0, 1, out.dtype},

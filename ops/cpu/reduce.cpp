@@ -208,7 +208,6 @@ void running_sums(T* out, const T* in, Strip strip) {
 }  // namespace
 
 void CpuBackend::reduce(Fold fold, const View& out, const View& in, std::int64_t dim) {
-  if (this_thread.tracer != nullptr) return this_thread.tracer->reduce(fold, out, in, dim);
   if (out.numel == 0) return;
   const std::int64_t size = in.shape[dim];
   const std::int64_t tasks = in.strides[dim] == 0 ? 1 : task_count(in.numel / 4);
@@ -234,7 +233,6 @@ void CpuBackend::reduce(Fold fold, const View& out, const View& in, std::int64_t
 }
 
 void CpuBackend::arg_reduce(Fold fold, const View& out, const View& in, std::int64_t dim) {
-  if (this_thread.tracer != nullptr) return this_thread.tracer->arg_reduce(fold, out, in, dim);
   if (out.numel == 0) return;
   const Scratch<std::byte> memory(out.numel * element_size(in.dtype));
   View extremes = out;
@@ -250,7 +248,6 @@ void CpuBackend::arg_reduce(Fold fold, const View& out, const View& in, std::int
 }
 
 void CpuBackend::cumsum(DType dtype, Extent extent, void* out, const void* in) {
-  if (this_thread.tracer != nullptr) return this_thread.tracer->cumsum(dtype, extent, out, in);
   if (extent.size == 0) return;
   with_type(dtype, [&]<class T>(T) {
     parallel_for(extent.outer * extent.inner, 2 * extent.size, [&](Range lines) {

@@ -98,8 +98,6 @@ void select(Entry* entries, std::int64_t room, std::int64_t wanted, const T* val
 
 void CpuBackend::argsort(DType dtype, Extent extent, bool descending, std::int64_t count, std::int64_t* out,
                          const void* in) {
-  if (this_thread.tracer != nullptr)
-    return this_thread.tracer->argsort(dtype, extent, descending, count, out, in);
   if (count == 0) return;
   const std::int64_t room = std::min(extent.size, std::max<std::int64_t>(4 * count, 16));
   with_type(dtype, [&]<class T>(T) {

@@ -118,9 +118,7 @@ class FusedKernels {
   }
 
  private:
-  // A tracer may meet the derivative of an op that ran before its trace began.
   [[noreturn]] static void refuse_missing(const char* kernel) {
-    end_any_trace();
     checks::refuse("the backend has no kernel {}", kernel);
   }
 };

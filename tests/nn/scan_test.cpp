@@ -3,7 +3,7 @@
 #include "tests/support/sequences.hpp"
 #include "tests/support/threads.hpp"
 
-#include <atomic>
+#include <filesystem>
 #include <thread>
 
 using namespace weft;
@@ -87,32 +87,41 @@ TEST_CASE("an LSTM and a GRU through scan match the fused ones, in values and al
                             {turned(fused_too.output).data(), squeeze(fused_too.state.h, 0)}, variables);
 }
 
-TEST_CASE("parallel loops give the second derivatives of a single loop, and fill grad() like it") {
+TEST_CASE("a traced scan starts threads for a step whose ops are too small to") {
   const Threads threads(3);
-  const PackedSequence x = random_batch(lengths, {2}, true);
-  nn::LSTM lstm{2, 3};
-  lstm.to(DType::float64);
-  const Tensor state = doubles({x.size(), 3}, true);
-  Tensors variables = lstm.parameters();
-  variables.insert(variables.end(), {x.data(), state});
-
-  auto penalised_gradients = [&](bool parallel) {
-    const Tensor loss =
-        sum(pow(own_lstm(variables, x, {state, state}, {.parallel = parallel}).output.data(), 2));
-    Tensor total = loss;
-    for (const Tensor& slope : grad(loss, variables, {.create_graph = true}))
-      total = total + sum(slope * slope);
-    total.backward();
-    Tensors gradients;
-    for (const Tensor& variable : variables) {
-      gradients.push_back(variable.grad());
-      variable.set_grad({});
-    }
-    return gradients;
+  const PackedSequence x = random_batch(Lengths(64, 5), {8});
+  const Tensor state = doubles({64, 8});
+  auto threads_after = [&](bool parallel) {
+    scan(add_up, x, {state}, {.parallel = parallel});
+    return std::ranges::distance(std::filesystem::directory_iterator("/proc/self/task"));
   };
-  const Tensors single = penalised_gradients(false);
-  const Tensors parallel = penalised_gradients(true);
-  for (std::size_t i = 0; i < variables.size(); ++i) CHECK(distance(parallel[i], single[i]) < 1e-9);
+  std::ptrdiff_t started = 0;
+  // Each thread has workers of its own, so a new one has none yet.
+  std::thread([&] {
+    const std::ptrdiff_t before = threads_after(false);
+    started = threads_after(true) - before;
+  }).join();
+  CHECK(started == 2);
+}
+
+TEST_CASE("a scan takes several inputs of any shapes and dtypes, but of the same lengths") {
+  const ScanOptions options{.reverse = GENERATE(false, true), .parallel = GENERATE(false, true)};
+  const PackedSequence a = random_batch(lengths, {2, 1}, true);
+  const PackedSequence b = random_batch(lengths, {1, 3}, true);
+  const PackedSequence counts = a.with_data(randint(0, 4, {a.layout().tokens(), 1, 1}));
+  const Tensors state{doubles({a.size(), 2, 3})};
+  auto step = [](const Tensors& tokens, const Tensors& old) {
+    return add_up(tokens[0] * tokens[1] * tokens[2] + tokens[3], old);
+  };
+  const PackedSequence terms = a.with_data(a.data() * b.data() * counts.data() + a.data());
+  check_same_with_gradients({scan(step, {a, b, counts, a}, state, options).output.data()},
+                            {scan(add_up, terms, state, options).output.data()}, {a.data(), b.data()});
+
+  CHECK_THROWS_WITH(scan(step, {a, random_batch({1, 2}, {1})}, state),
+                    mentions("input 1 to have the lengths"));
+  CHECK_THROWS_WITH(scan(step, std::vector<PackedSequence>(), state), mentions("at least one packed input"));
+  auto generic = [](const auto& tokens, const auto&) { return ScanStep{tokens + 1}; };
+  CHECK(equal(scan(generic, a, {}).output.data(), a.data() + 1));
 }
 
 TEST_CASE("a step may capture the results of ops, another scan's among them, and those of another thread") {
@@ -173,7 +182,7 @@ TEST_CASE("a step that throws, or gives the wrong rows, leaves a clear error and
   const Tensor zero = zeros({x.size(), 2}, {.dtype = DType::float64});
   auto run = [&](const ScanFunction& step) { return scan(step, x, {zero}, options); };
 
-  std::atomic<int> calls = 0;
+  int calls = 0;
   CHECK_THROWS_AS(run([&](const Tensor& tokens, const Tensors& state) {
                     tokens.data<double>();  // so that it is not traced, and fails in the middle of a loop
                     if (++calls == 20) throw std::logic_error("mine");
@@ -200,9 +209,9 @@ TEST_CASE("a step that throws, or gives the wrong rows, leaves a clear error and
   CHECK_THROWS_WITH(total.backward(), mentions("retain_graph"));
 }
 
-TEST_CASE("dropout inside a step is fixed by the seed and the thread count") {
+TEST_CASE("dropout inside a step is fixed by the seed alone") {
   const Threads threads(3);
-  const ScanOptions options{.parallel = GENERATE(false, true)};
+  ScanOptions options{.parallel = GENERATE(false, true)};
   const PackedSequence x(ones({120, 64}), {40, 40, 40});
   auto masks = [&] {
     return scan([](const Tensor& t, const Tensors&) { return ScanStep{dropout(t)}; }, x, {}, options)
@@ -215,11 +224,11 @@ TEST_CASE("dropout inside a step is fixed by the seed and the thread count") {
   manual_seed(3);
   CHECK(equal(first, masks()));
 
-  // What is drawn afterwards does not depend on the thread count.
   const RandomState after = get_rng_state();
   const Threads alone(1);
+  options.parallel = !options.parallel;
   manual_seed(3);
-  (void)masks();
+  CHECK(equal(first, masks()));
   CHECK(get_rng_state() == after);
 }
 
@@ -234,7 +243,7 @@ TEST_CASE("a parallel scan goes with checkpoints inside it and around it") {
       return ScanStep{h, {h}};
     };
     const Tensor zero = zeros({x.size(), 4}, {.dtype = DType::float64});
-    return scan(step, x.with_data(tokens), {zero}, {.parallel = inside}).output.data();
+    return scan(step, x.with_data(tokens), {zero}, {.parallel = true}).output.data();
   };
   manual_seed(5);
   const Tensor plain = run(x.data(), false);

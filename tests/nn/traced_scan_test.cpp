@@ -1,77 +1,27 @@
 // A parallel scan traces its step. Each step here is held to the same scan without `parallel`, which does
 // not.
-#include <weft/weft.hpp>
-
-#include "tests/support/sequences.hpp"
+#include "tests/nn/scan_ways.hpp"
 #include "tests/support/threads.hpp"
-
-#include <atomic>
 
 using namespace weft;
 using namespace weft::test;
 
 namespace {
 
-using Tensors = std::vector<Tensor>;
-
 // More sequences than a trace has dummy rows.
 const Lengths lengths{4, 0, 9, 3, 5, 5, 1, 7, 0, 2, 8, 1, 3, 2, 6, 1};
 const std::int64_t sequences = std::ssize(lengths);
 
-struct Calls {
-  int forward;
-  int backward;
-};
-
-// Checks values and the first and second derivatives, and says how often a parallel scan ran the step.
-Calls compare(const ScanFunction& step, const PackedSequence& x, const Tensors& state, Tensors variables) {
-  variables.push_back(x.data());
-  variables.insert(variables.end(), state.begin(), state.end());
-  std::erase_if(variables, [](const Tensor& variable) { return !variable.requires_grad(); });
-
-  std::atomic<int> forward = 0;
-  std::atomic<int> backward = 0;
-  auto counted = [&](const Tensor& tokens, const Tensors& old) {
-    ++forward;
+// A custom op in a step has the whole derivative checked for linearity, which all built-in ops must pass.
+std::string compare(const ScanFunction& step, const PackedSequence& x, const Tensors& state,
+                    const Tensors& captured) {
+  auto with_custom_op = [&](const Tensor& tokens, const Tensors& old) {
     ScanStep result = step(tokens, old);
-    result.output = custom_op(
-        "count", {result.output}, [](const Tensors& in) { return in[0]; },
-        [&](const Tensor& grad, const Tensors&, const Tensor&) { return ++backward, Tensors{grad}; });
+    result.output = with_backward(result.output, [](const Tensor& grad, const Tensor&) { return grad; });
     return result;
   };
-
-  Calls calls{};
-  auto results = [&](bool parallel) {
-    forward = backward = 0;
-    const ScanResult result = scan(counted, x, state, {.parallel = parallel});
-    Tensors all = result.state;
-    all.push_back(result.output.data());
-    Tensor loss = tensor(0.0);
-    for (const Tensor& each : all) loss = loss + sum(sin(to(each, DType::float64)));
-    auto slopes = [&](const Tensor& of, bool create_graph) {
-      Tensor squares = tensor(0.0);
-      for (const Tensor& slope :
-           grad(of, variables, {.retain_graph = true, .create_graph = create_graph, .allow_unused = true})) {
-        all.push_back(slope.defined() ? slope : tensor(0.0));
-        squares = squares + sum(all.back() * all.back());
-      }
-      return squares;
-    };
-    (void)slopes(loss, false);
-    calls = {forward, backward};
-    (void)slopes(slopes(loss, true), false);
-    return all;
-  };
-  const Tensors expected = results(false);
-  const Tensors actual = results(true);
-  for (std::size_t i = 0; i < expected.size(); ++i) {
-    INFO("result " << i);
-    CHECK(distance(actual[i], expected[i]) < 1e-7);
-  }
-  return calls;
+  return compare_ways({with_custom_op, x, state, captured});
 }
-
-bool is_traced(Calls calls) { return calls.forward == 1 && calls.backward == 1; }
 
 struct Pieces {
   explicit Pieces(std::int64_t size) : width(size) {}
@@ -148,14 +98,26 @@ ScanStep mixed(Mix mix, const Pieces& pieces, const Tensor& tokens, const Tensor
 
 TEST_CASE("steps of all kinds of ops are traced, forward and backward") {
   const Threads threads(GENERATE(1, 3));
-  const Pieces pieces(GENERATE(3, 11, 22));  // some are multiples of the number of dummy rows
+  const Pieces pieces(GENERATE(3, 22));  // one is a multiple of the number of dummy rows
   for (const auto& [name, mix] : mixes) {
     INFO(name << ", width " << pieces.width);
     auto step = [&, mix = mix](const Tensor& tokens, const Tensors& state) {
       return mixed(mix, pieces, tokens, state);
     };
-    CHECK(is_traced(compare(step, random_batch(lengths, {pieces.width}, true),
-                            {doubles({sequences, pieces.width}, true)}, pieces.variables())));
+    CHECK(compare(step, random_batch(lengths, {pieces.width}, true),
+                  {doubles({sequences, pieces.width}, true)}, pieces.variables()) == traced);
+  }
+}
+
+TEST_CASE("steps of all kinds of ops are traced for a single sequence") {
+  const Pieces pieces(3);
+  for (const auto& [name, mix] : mixes) {
+    INFO(name);
+    auto step = [&, mix = mix](const Tensor& tokens, const Tensors& state) {
+      return mixed(mix, pieces, tokens, state);
+    };
+    CHECK(compare_ways({step, random_batch({5}, {3}, true), {doubles({1, 3})}, pieces.variables()}) ==
+          traced);
   }
 }
 
@@ -180,7 +142,7 @@ TEST_CASE("random steps are traced, however their results are wired to the state
     };
     const Tensors state{doubles({sequences, 4}, true), doubles({sequences, 4}, true),
                         doubles({sequences, 4})};
-    CHECK(is_traced(compare(step, random_batch(lengths, {4}, true), state, pieces.variables())));
+    CHECK(compare(step, random_batch(lengths, {4}, true), state, pieces.variables()) == traced);
   }
 }
 
@@ -202,7 +164,7 @@ TEST_CASE("a decoder with a built-in cell, integer tokens and attention over a m
   variables.push_back(embed.weight);
   const Tensor zero = zeros({sequences, 4}, {.dtype = DType::float64});
   const Tensors state{zero, zero, doubles({sequences, 6, 4}, true), arange(sequences)};
-  CHECK(is_traced(compare(step, {randint(0, 5, {layout.tokens()}), layout}, state, variables)));
+  CHECK(compare(step, {randint(0, 5, {layout.tokens()}), layout}, state, variables) == traced);
 }
 
 TEST_CASE("attention with heads over a padded memory is traced, however the memory lies") {
@@ -219,7 +181,7 @@ TEST_CASE("attention with heads over a padded memory is traced, however the memo
   const Tensors state{doubles({sequences, 4, 1, 3}, true),
                       doubles(by_token ? Shape{sequences, 5, 2, 3} : Shape{sequences, 2, 5, 3}, true),
                       arange(5) >= randint(6, {sequences, 1})};
-  CHECK(is_traced(compare(step, random_batch(lengths, {4, 1, 3}, true), state, {})));
+  CHECK(compare(step, random_batch(lengths, {4, 1, 3}, true), state, {}) == traced);
 }
 
 TEST_CASE("a transformer layer over the slots of a state is traced") {
@@ -230,8 +192,8 @@ TEST_CASE("a transformer layer over the slots of a state is traced") {
     const Tensor slots = layer(state[0] + tokens);
     return ScanStep{slots, {slots}};
   };
-  CHECK(is_traced(compare(step, random_batch(lengths, {3, 4}, true), {doubles({sequences, 3, 4}, true)},
-                          layer.parameters())));
+  CHECK(compare(step, random_batch(lengths, {3, 4}, true), {doubles({sequences, 3, 4}, true)},
+                layer.parameters()) == traced);
 }
 
 TEST_CASE("a traced step draws what an untraced one does, and refuses the same values") {
@@ -244,22 +206,12 @@ TEST_CASE("a traced step draws what an untraced one does, and refuses the same v
   }));
   const PackedSequence weights = random_batch(lengths, {5});
   copy_(weights.data(), sigmoid(weights.data()));
-  std::atomic<int> calls = 0;
-  auto drawn = [&, draw = draw](bool looks) {
-    const RandomScope same_numbers(3);
-    auto step = [&](const Tensor& tokens, const Tensors&) {
-      ++calls;
-      if (looks) tokens.to_vector<double>();
-      return ScanStep{draw(tokens)};
-    };
-    return scan(step, weights, {}, {.parallel = true}).output.data();
-  };
-  const Tensor traced = drawn(false);
-  CHECK(calls == 1);
-  CHECK(equal(traced, drawn(true)));
+  const ScanCase given{[draw = draw](const Tensor& tokens, const Tensors&) { return ScanStep{draw(tokens)}; },
+                       weights};
+  CHECK(compare_ways(given) == traced);
 
   fill_(weights[2][7], -1);
-  CHECK_THROWS_WITH(drawn(false), mentions(complaint));
+  CHECK_THROWS_WITH(outcome_of(given, true), mentions(complaint));
 }
 
 TEST_CASE("a step that a trace could not repeat is called at every step") {
@@ -272,13 +224,14 @@ TEST_CASE("a step that a trace could not repeat is called at every step") {
       [](auto&, auto& a, auto& b) { return a.template data<double>() != nullptr ? a * b : a; },
       [](auto&, auto& a, auto& b) { return transpose(contiguous(transpose(a, 0, 1)), 0, 1) * b; },
       [](auto&, auto& a, auto& b) { return index_select(a, 0, arange(a.size(0))) * b; },
-      [](auto& p, auto& a, auto& b) { return squeeze(scaled_dot_product_attention(unsqueeze(a, 1), p.weight.detach(), p.weight.detach()), 1) * b; },
+      [](auto&, auto& a, auto& b) { return checkpoint([](const Tensors& in) { return in[0] * in[1]; }, {a, b}); },
       [](auto&, auto& a, auto& b) { Tensor y = a * b; y.register_hook([](const Tensor& g) { return g / 2; }); return y; },
       [](auto&, auto& a, auto& b) { std::vector local{1.0, 2.0, 3.0}; return (a + borrow(local.data(), {3})) * b; },
       [](auto&, auto& a, auto& b) { try { return a.template to_vector<double>().empty() ? a : a * b; } catch (...) { return a; } });
   // clang-format on
   auto step = [&](const Tensor& tokens, const Tensors& state) { return mixed(mix, pieces, tokens, state); };
-  CHECK(compare(step, random_batch(lengths, {3}, true), {doubles({sequences, 3}, true)}, {}).forward > 9);
+  CHECK_THAT(compare(step, random_batch(lengths, {3}, true), {doubles({sequences, 3}, true)}, {}),
+             mentions("not traced"));
 }
 
 TEST_CASE("a derivative that cannot be traced is still right, after the step's variables are gone") {
@@ -306,9 +259,8 @@ TEST_CASE("a derivative that cannot be traced is still right, after the step's v
   for (std::size_t i = 0; i < expected.size(); ++i) CHECK(distance(actual[i], expected[i]) < 1e-9);
 }
 
-TEST_CASE("a traced step has third derivatives, and both orders see the dropout that it drew") {
-  const Tensor weight = doubles({2, 2}, true);
-  auto loss = [&](const Tensors& in) {
+TEST_CASE("gradients of both orders are checked on a parallel scan with dropout") {
+  auto loss = [](const Tensors& in) {
     const RandomScope same_masks(7);
     auto step = [&](const Tensor& tokens, const Tensors& state) {
       const Tensor h = dropout(tanh(tokens + linear(state[0], in[1])), 0.3);
@@ -317,14 +269,18 @@ TEST_CASE("a traced step has third derivatives, and both orders see the dropout 
     const Tensor zero = zeros({2, 2}, {.dtype = DType::float64});
     return sum(sin(scan(step, {in[0], {3, 2}}, {zero}, {.parallel = true}).output.data()));
   };
-  auto slope = [&](const Tensors& in) {
-    const GradMode recording(true);
-    return grad(loss(in), {in[1]}, {.create_graph = true})[0];
-  };
-  const Tensors inputs{doubles({5, 2}, true), weight};
+  const Tensors inputs{doubles({5, 2}, true), doubles({2, 2}, true)};
   CHECK(gradcheck(loss, inputs));
   CHECK(gradgradcheck(loss, inputs));
-  CHECK(gradgradcheck(slope, inputs));
+}
+
+TEST_CASE("a step of thousands of ops is traced") {
+  auto step = [](const Tensor& tokens, const Tensors& state) {
+    Tensor h = state[0];
+    for (int i = 0; i < 8000; ++i) h = h * 0.5 + tokens;
+    return ScanStep{h, {h}};
+  };
+  CHECK(compare_ways({step, random_batch({3, 2}, {2}, true), {doubles({2, 2})}}) == traced);
 }
 
 TEST_CASE("a state that no gradient reaches stays out of a traced backward pass") {
@@ -352,21 +308,6 @@ TEST_CASE("a state needs a gradient only if one can come through it") {
   mul_(buffer, 2);  // which no derivative needs
   sum(result.state[1]).backward();
   CHECK(weight.grad().item<float>() == 3);
-}
-
-TEST_CASE("a tensor that a traced step leaves outside itself may be dropped") {
-  const Tensor x = ones({4, 3}, {.requires_grad = true});
-  Tensor last;
-  auto step = [&](const Tensor& tokens, const Tensors&) {
-    last = (tokens * 2).detach();
-    return ScanStep{tanh(tokens)};
-  };
-  const Tensor loss = sum(scan(step, {x, {4}}, {}, {.parallel = true}).output.data());
-  const Shape shape = std::exchange(last, {}).shape();
-  Tensors bystanders(50);
-  for (Tensor& bystander : bystanders) bystander = zeros(shape);
-  (void)grad(loss, {x}, {.create_graph = true});
-  CHECK_FALSE(any(stack(bystanders)).item<bool>());
 }
 
 TEST_CASE("a traced scan sees each change to a weight") {

@@ -13,6 +13,7 @@ struct Timings;
 }
 
 /// Times this thread's ops while it lives, and prints time and calls by op when it ends.
+/// Below that it says whether each `scan` was traced, and if not, why.
 /// On a GPU that is the time taken to queue the work.
 class Profiler {
  public:

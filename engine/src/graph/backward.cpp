@@ -168,6 +168,9 @@ class Pass {
       target->second = std::move(gradient);
       return;
     }
+    if (current_tracer != nullptr && node.step != current_step && (node.hooks || has_work(node))) {
+      end_any_trace("differentiates ops from outside the step");
+    }
     if (node.hooks) run_hooks(node, gradient);
     if (is_target) target->second = gradient;
     if (!relevant_ && node.keeper != nullptr) {
@@ -290,6 +293,7 @@ using namespace detail;
 void Tensor::backward(const BackwardOptions& options) const { backward(Tensor(), options); }
 
 void Tensor::backward(const Tensor& gradient, const BackwardOptions& options) const {
+  end_any_trace("calls backward");
   const Tensor root = *this;  // keeps the graph alive, whatever hooks do
   Pass pass(options);
   pass.start_from(root, own_copy(gradient));

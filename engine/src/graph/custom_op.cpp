@@ -98,6 +98,7 @@ Tensor custom_op(const std::string& name, const Tensors& inputs, const CustomFor
                  CustomBackward backward) {
   const Op op(interned(name));
   check(forward && backward, "expected a forward and a backward function, but one is empty");
+  note_custom_derivative();
   Tensor result;
   {
     const NoGrad no_grad;
@@ -114,6 +115,7 @@ Tensors custom_op(const std::string& name, const Tensors& inputs, const ContextF
                   ContextFunction backward) {
   const Op op(interned(name));
   check(forward && backward, "expected a forward and a backward function, but one is empty");
+  note_custom_derivative();
   std::vector<bool> needs;
   for (const Tensor& input : inputs) needs.push_back(is_tracked({input}));
   AutogradContext context(std::move(needs));

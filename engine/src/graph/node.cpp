@@ -107,7 +107,7 @@ void rebind(const Tensor& leaf, const Tensor& values) {
   TensorImpl& impl = leaf.impl();
   values.impl().storage->take_place_of(*impl.storage);
   impl.view = values.impl().view;
-  impl.backend = &backend_of(values);
+  impl.backend = values.impl().backend;
   impl.storage = values.impl().storage;
   impl.grad = {};
   if (const Ref<Node>& node = impl.record && !impl.node ? impl.record->frozen_node : impl.node) {

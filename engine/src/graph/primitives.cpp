@@ -115,8 +115,8 @@ void throw_unless_all(const Tensor& conditions, const char* message, MessageValu
   check(conditions.dtype() == DType::boolean, "expected boolean conditions for check_all, but got {}",
         conditions.dtype());
   if (conditions.numel() == 0) return;
-  if (this_thread.tracer != nullptr) {
-    return this_thread.tracer->check_later(view_of(compact(conditions)), formatted(message, values));
+  if (is_traced(conditions)) {
+    return current_tracer->check_at_each_step(view_of(compact(conditions)), formatted(message, values));
   }
   if (!unrecorded_reduce(Fold::min, conditions, DimSet().set()).item<bool>()) throw_error(message, values);
 }

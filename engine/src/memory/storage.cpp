@@ -42,9 +42,7 @@ Tensor tensor_over(Ref<Storage> storage, const Shape& shape, std::int64_t numel,
 
 }  // namespace
 
-void end_any_trace() {
-  if (this_thread.tracer != nullptr) this_thread.tracer->synchronize();
-}
+constinit thread_local Tracer* current_tracer = nullptr;
 
 void check_writable(const Tensor& x) {
   check(
@@ -90,24 +88,23 @@ Shape contiguous_strides(const Shape& shape) {
 Tensor allocate(const Shape& shape, DType dtype, Device device) {
   const std::int64_t numel = checked_numel(shape);
   auto storage = Ref<Storage>::make(device.backend(), numel * element_size(dtype));
-  if (this_thread.tracer != nullptr) this_thread.tracer->note_owner(*storage);
   return tensor_over(std::move(storage), shape, numel, dtype, device);
 }
 
 Tensor filled(const Shape& shape, Scalar value, DType dtype, Device device) {
   Tensor result = allocate(shape, dtype, device);
-  device.backend().copy(view_of(result), Immediate(value, dtype).view());
+  backend_of(device).copy(view_of(result), Immediate(value, dtype).view());
   return result;
 }
 
 Tensor uploaded(const void* host, const Shape& shape, DType dtype, Device device) {
   Tensor result = allocate(shape, dtype, device);
-  device.backend().upload(data_of(result), host, result.numel() * element_size(dtype));
+  backend_of(device).upload(data_of(result), host, result.numel() * element_size(dtype));
   return result;
 }
 
 Tensor borrowed(void* data, const Shape& shape, DType dtype, Device device, Permission permission) {
-  end_any_trace();  // the memory may be gone when the step returns
+  end_any_trace("borrows memory, which may be gone when the step returns");
   const std::int64_t numel = checked_numel(shape);
   return tensor_over(Ref<Storage>::make(data, permission), shape, numel, dtype, device);
 }

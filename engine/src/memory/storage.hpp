@@ -3,7 +3,7 @@
 
 #include <weft/tensor.hpp>
 
-#include "engine/src/tensor/backend.hpp"
+#include "engine/src/tensor/tracer.hpp"
 
 #include <algorithm>
 
@@ -13,10 +13,10 @@ enum class Permission : bool { read_only, writable };
 
 class Storage final : public Counted {
  public:
-  Storage(Backend& backend, std::size_t bytes) : owner_(&backend), block_(backend.allocate(bytes)) {}
+  Storage(Backend& backend, std::size_t bytes) : owner_(&backend), block_(routed(backend).allocate(bytes)) {}
   Storage(void* borrowed, Permission permission) : block_{.data = borrowed}, permission_(permission) {}
   ~Storage() override {
-    if (owner_ != nullptr) owner_->release(block_);
+    if (owner_ != nullptr) routed(*owner_).release(block_);
   }
 
   void* data() const { return block_.data; }
@@ -60,14 +60,15 @@ inline const View& view_of(const Tensor& x) {
   return impl.view;
 }
 
-inline Backend& backend_of(const Tensor& x) { return *x.impl().backend; }
+// Where kernel calls go. `Device::backend` itself would bypass a tracer.
+inline Backend& backend_of(Device device) { return routed(device.backend()); }
+inline Backend& backend_of(const Tensor& x) { return routed(*x.impl().backend); }
+
+// Whether x's kernel calls go to a tracer, so that x may hold no values.
+inline bool is_traced(const Tensor& x) { return &backend_of(x) == current_tracer; }
 
 // Null for an undefined tensor, which is how kernels take "none".
 inline void* data_of(const Tensor& x) { return x.defined() ? view_of(x).data : nullptr; }
-
-// For what a trace could not repeat, such as a look at a tensor's values. It throws, if a trace is being
-// made.
-void end_any_trace();
 
 // Refuses a snapshot, or a tensor over a const buffer.
 void check_writable(const Tensor& x);

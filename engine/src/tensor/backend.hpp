@@ -88,6 +88,7 @@ struct Draw {
   RandomState stream;
   std::uint64_t bound = 0;
   double drop = 0;
+  std::int64_t first = 0;  // the position in the stream of the first element
 };
 
 struct Matrix {
@@ -113,8 +114,6 @@ struct Product {
   void* row_sums = nullptr;    // [rows], receives the sums of a's rows: a bias gradient. Needs a batch of 1.
 };
 
-class Storage;
-
 using Task = std::function<void(std::int64_t index)>;
 
 class Backend {
@@ -128,7 +127,6 @@ class Backend {
 
   virtual Block allocate(std::size_t bytes) = 0;
   virtual void release(Block block) noexcept = 0;
-  virtual void note_owner(Storage& /*storage*/) {}  // of the last block; only a tracer is told
   virtual void empty_cache() = 0;
   virtual void upload(void* device, const void* host, std::size_t bytes) = 0;
   virtual void download(void* host, const void* device, std::size_t bytes) = 0;
@@ -167,9 +165,6 @@ class Backend {
   virtual void run_side_by_side(std::int64_t count, const Task& task) {
     for (std::int64_t index = 0; index < count; ++index) task(index);
   }
-
-  // Only a tracer is asked this: to refuse with the message at any step where a boolean is false.
-  virtual void check_later(const View& /*conditions*/, const std::string& /*message*/) {}
 
   // Null on a device without fused kernels, where every fused op runs its plain twin.
   virtual FusedKernels* fused() { return nullptr; }

@@ -1,6 +1,7 @@
 #include <weft/profiler.hpp>
 
 #include "engine/src/tensor/op.hpp"
+#include "engine/src/tensor/tracer.hpp"
 
 #include <algorithm>
 #include <chrono>
@@ -15,6 +16,7 @@ struct Timings {
   using Clock = std::chrono::steady_clock;
 
   std::map<std::string, Profiler::Row> rows;
+  std::map<std::string, std::int64_t> notes;  // with the number of times that each was added
   std::vector<Profiler::Row*> stack{&rows["(outside ops)"]};
   Clock::time_point last_switch = Clock::now();
 
@@ -24,6 +26,8 @@ struct Timings {
     last_switch = now;
   }
 };
+
+void add_profiler_note(const std::string& note) { ++this_thread.timings->notes[note]; }
 
 }  // namespace detail
 
@@ -64,6 +68,9 @@ Profiler::~Profiler() {
   for (const Row& row : table) {
     out_ << fmt::format("{:<40}{:>10}{:>12.3f}{:>7.1f}%\n", row.name, row.calls, row.seconds * 1e3,
                         100 * row.seconds / total);
+  }
+  for (const auto& [note, calls] : timings_->notes) {
+    out_ << fmt::format("{} ({} {})\n", note, calls, calls == 1 ? "call" : "calls");
   }
 }
 

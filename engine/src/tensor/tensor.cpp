@@ -55,7 +55,7 @@ Scalar Tensor::only_element() const {
   const Op op("item");
   check(numel() == 1, "expected one element, but got shape {}", shape());
   return with_type(dtype(), [this](auto value) {
-    impl().backend->download(&value, data_of(*this), sizeof value);
+    backend_of(*this).download(&value, data_of(*this), sizeof value);
     return Scalar(value);
   });
 }
@@ -83,14 +83,14 @@ void Tensor::read_integers(std::int64_t* destination, IntegerRange range) const 
 void Tensor::read(void* destination, DType dtype) const {
   const Op op("to_vector");
   const Tensor values = dtype == this->dtype() ? compact(*this) : unrecorded_copy(*this, dtype);
-  impl().backend->download(destination, data_of(values), numel() * element_size(dtype));
+  backend_of(*this).download(destination, data_of(values), numel() * element_size(dtype));
 }
 
 void* Tensor::address(DType dtype, Access access) const {
   const bool writes = access == Access::write || access == Access::write_strided;
   const char* name = writes ? "mutable_data" : "data";
   const Op op(name);
-  end_any_trace();
+  end_any_trace("looks at a tensor's values");
   check(dtype == this->dtype(), "expected the element type of {}, but got that of {}", this->dtype(), dtype);
   check(
       is_contiguous() || access == Access::read_strided || access == Access::write_strided,
@@ -154,14 +154,14 @@ Tensor Tensor::detach() const& {
 
 void Tensor::retain_grad() const {
   const Op op("retain_grad");
-  end_any_trace();
+  end_any_trace("asks for a gradient of each step");
   Node& node = node_of(*this);
   if (!node.is_leaf()) node.keeper = &impl();
 }
 
 HookHandle Tensor::register_hook(std::function<Tensor(const Tensor&)> hook) const {
   const Op op("register_hook");
-  end_any_trace();
+  end_any_trace("asks for a gradient of each step");
   Node& node = node_of(*this);
   mark_watched(*this);
   if (!node.hooks) node.hooks = std::make_unique<Hooks>();

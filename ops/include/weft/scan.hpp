@@ -17,11 +17,16 @@ struct ScanStep {
 /// Gets a token and a state for each sequence that is still running, the longest sequence first.
 using ScanFunction = std::function<ScanStep(const Tensor& tokens, const std::vector<Tensor>& state)>;
 
+/// The same for several packed inputs: `tokens` has the rows of each.
+using MultiScanFunction =
+    std::function<ScanStep(const std::vector<Tensor>& tokens, const std::vector<Tensor>& state)>;
+
 struct ScanOptions {
   /// Runs each sequence from its last token to its first. The outputs stay at their tokens' places.
   bool reverse = false;
-  /// Promises that the step treats each row alone and changes nothing. So any thread may call it on any rows,
-  /// and one call may be traced and stand for all. That is much faster.
+  /// Traces the step, and repeats the trace on all threads. That is much faster, and has the same result. A
+  /// step that cannot be traced runs as without it. Refused are a step that is seen to change from call to
+  /// call, and second derivatives through a trace.
   bool parallel = false;
 };
 
@@ -34,6 +39,18 @@ struct ScanResult {
 /// the initial states and every tensor that the step captures.
 ScanResult scan(const ScanFunction& step, const PackedSequence& input,
                 const std::vector<Tensor>& initial_state, const ScanOptions& options = {});
+
+namespace detail {
+ScanResult scan_several(const MultiScanFunction& step, const std::vector<PackedSequence>& inputs,
+                        const std::vector<Tensor>& initial_state, const ScanOptions& options);
+}
+
+/// The same over several inputs of the same lengths. `step` is a `MultiScanFunction`.
+template <class Step>  // so that a generic lambda for one input is never tried on several
+ScanResult scan(const Step& step, const std::vector<PackedSequence>& inputs,
+                const std::vector<Tensor>& initial_state, const ScanOptions& options = {}) {
+  return detail::scan_several(step, inputs, initial_state, options);
+}
 
 struct LinearScanOptions {
   bool reverse = false;  ///< h[t] = a[t] * h[t + 1] + b[t]

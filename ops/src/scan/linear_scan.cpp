@@ -1,5 +1,4 @@
 #include <weft/elementwise.hpp>
-#include <weft/joining.hpp>
 #include <weft/scan.hpp>
 #include <weft/views.hpp>
 
@@ -24,19 +23,19 @@ struct Plan {
   bool reverse;
 };
 
-Tensor twin(const Tensor& a, const Tensor& b, const Tensor& initial, const Plan& plan) {
-  auto step = [](const Tensor& pairs, const std::vector<Tensor>& state) {
-    const Tensor h = select(pairs, 1, 0) * state[0] + select(pairs, 1, 1);
+Tensor plain_linear_scan(const Tensor& a, const Tensor& b, const Tensor& initial, const Plan& plan) {
+  auto step = [](const std::vector<Tensor>& tokens, const std::vector<Tensor>& state) {
+    const Tensor h = tokens[0] * state[0] + tokens[1];
     return ScanStep{.output = h, .state = {h}};
   };
   const Shape rows{plan.tokens, plan.width};
   const Shape states{plan.sequences, plan.width};
   const std::int64_t steps = plan.tokens / std::max<std::int64_t>(plan.sequences, 1);
-  const PackedSequence pairs(stack({reshape(a, rows), reshape(b, rows)}, 1),
-                             plan.layout ? *plan.layout : equal_lengths(plan.sequences, steps));
+  const SequenceLayout layout = plan.layout ? *plan.layout : equal_lengths(plan.sequences, steps);
+  const std::vector<PackedSequence> inputs{{reshape(a, rows), layout}, {reshape(b, rows), layout}};
   const Tensor start =
       initial.defined() ? reshape(initial, states) : filled(states, 0, b.dtype(), b.device());
-  return reshape(scan(step, pairs, {start}, {.reverse = plan.reverse}).output.data(), b.shape());
+  return reshape(scan(step, inputs, {start}, {.reverse = plan.reverse}).output.data(), b.shape());
 }
 
 LinearScan problem_of(const Plan& plan, const Tensor& a, const Tensor& b, const Tensor& initial,
@@ -54,31 +53,33 @@ LinearScan problem_of(const Plan& plan, const Tensor& a, const Tensor& b, const 
           .h = data_of(h)};
 }
 
-Tensor run(const Tensor& a, const Tensor& b, const Tensor& initial, const Plan& plan) {
-  FusedKernels* kernels = fused_kernels(b);
-  if (kernels == nullptr) return twin(a, b, initial, plan);
-  Tensor result = allocate_like(b);
-  if (!kernels->linear_scan(problem_of(plan, compact(a), compact(b), compact(initial), result))) {
-    return twin(a, b, initial, plan);
+struct FusedLinearScan {
+  Plan plan;
+  Saved result{};
+
+  Tensor twin(const Tensor& a, const Tensor& b, const Tensor& initial) const {
+    return plain_linear_scan(a, b, initial, plan);
   }
 
-  auto derivative = [=, a = Saved(a), b = Saved(b), initial = Saved(initial)](Backward& back,
-                                                                              const Tensor& h) {
-    if (back.is_recorded()) {
-      return differentiate_twin(back, {*a, *b, *initial}, [&](const std::vector<Tensor>& in) {
-        return twin(in[0], in[1], in[2], plan);
-      });
-    }
+  Tensor forward(FusedKernels& kernels, const Tensor& a, const Tensor& b, const Tensor& initial) {
+    Tensor h = allocate_like(b);
+    if (!kernels.linear_scan(problem_of(plan, compact(a), compact(b), compact(initial), h))) return {};
+    result = Saved(h.detach());
+    return h;
+  }
+
+  void backward(FusedKernels& kernels, Backward& back, const Saved& a, const Saved& /*b*/,
+                const Saved& initial) const {
+    const Tensor& h = *result;
     std::array grads{
         allocate_like(h), allocate_like(h),
         allocate_like(h, initial->defined() ? initial->shape() : Shape{plan.sequences, plan.width})};
-    backend_of(h).fused()->linear_scan_backward(
+    kernels.linear_scan_backward(
         problem_of(plan, compact(*a), {}, compact(*initial), h),
         {data_of(compact(back.grad())), data_of(grads[0]), data_of(grads[1]), data_of(grads[2])});
     for (std::size_t i = 0; i < grads.size(); ++i) back.give(i, std::move(grads[i]));
-  };
-  return record(std::move(result), {a, b, initial}, std::move(derivative));
-}
+  }
+};
 
 Tensor broadcast(const Tensor& x, const Tensor& b, const Shape& shape, const char* argument) {
   check_like(x, b, argument);
@@ -90,8 +91,8 @@ Tensor broadcast(const Tensor& x, const Tensor& b, const Shape& shape, const cha
 Tensor checked_run(const Tensor& a, const Tensor& b, const Tensor& initial, const Shape& states,
                    const Plan& plan) {
   check_floating(b, "b");
-  return run(broadcast(a, b, b.shape(), "a"), b,
-             initial.defined() ? broadcast(initial, b, states, "the initial state") : initial, plan);
+  return run_fused(FusedLinearScan{plan}, broadcast(a, b, b.shape(), "a"), b,
+                   initial.defined() ? broadcast(initial, b, states, "the initial state") : initial);
 }
 
 }  // namespace

@@ -18,7 +18,8 @@ void point_at(KernelCall& call, const Frame& frame, std::size_t run, const Run::
     View& view = call.views[binding.view];
     view.shape[binding.dim] = step.rows * binding.size_per_row;
     view.numel = step.rows * binding.numel_per_row;
-    if (binding.buffer) view.data = frame.rows_of(*binding.buffer, run).at(step.place) + binding.offset;
+    if (binding.buffer != no_buffer)
+      view.data = frame.rows_of(binding.buffer, run).at(step.place) + binding.offset;
   }
 }
 
@@ -30,9 +31,9 @@ class RowMover {
 
   // These move the step's rows from `first` on. `numbers` says which row of the tensor each is.
   void read(const Port& port, const std::int64_t* numbers, const Run::Step& step, std::int64_t first) const {
-    if (!port.in) return;
-    const std::int64_t bytes = trace_.buffers[*port.in].row_bytes();
-    std::byte* inside = frame_.rows_of(*port.in, run_).at(step.place);
+    if (port.in == no_buffer) return;
+    const std::int64_t bytes = trace_.buffers[port.in].row_bytes;
+    std::byte* inside = frame_.rows_of(port.in, run_).at(step.place);
     const std::byte* outside = view_of(port.rows).as<std::byte>();
     for (std::int64_t row = first; row < step.rows; ++row) {
       std::memcpy(inside + row * bytes, outside + numbers[row] * bytes, bytes);
@@ -40,9 +41,9 @@ class RowMover {
   }
 
   void write(const Port& port, const std::int64_t* numbers, const Run::Step& step, std::int64_t first) const {
-    if (!port.out) return;
-    const std::int64_t bytes = trace_.buffers[*port.out].row_bytes();
-    const std::byte* inside = frame_.rows_of(*port.out, run_).at(step.place);
+    if (port.out == no_buffer) return;
+    const std::int64_t bytes = trace_.buffers[port.out].row_bytes;
+    const std::byte* inside = frame_.rows_of(port.out, run_).at(step.place);
     std::byte* outside = view_of(port.rows).as<std::byte>();
     for (std::int64_t row = first; row < step.rows; ++row) {
       std::memcpy(outside + numbers[row] * bytes, inside + row * bytes, bytes);
@@ -50,10 +51,10 @@ class RowMover {
   }
 
   void carry(const Port& port, const Run::Step& from, const Run::Step& to) const {
-    if (!port.in || !port.out) return;
-    const std::byte* given = frame_.rows_of(*port.out, run_).at(from.place);
-    std::byte* taken = frame_.rows_of(*port.in, run_).at(to.place);
-    const std::int64_t bytes = std::min(from.rows, to.rows) * trace_.buffers[*port.in].row_bytes();
+    if (port.in == no_buffer || port.out == no_buffer) return;
+    const std::byte* given = frame_.rows_of(port.out, run_).at(from.place);
+    std::byte* taken = frame_.rows_of(port.in, run_).at(to.place);
+    const std::int64_t bytes = std::min(from.rows, to.rows) * trace_.buffers[port.in].row_bytes;
     if (given != taken) std::memcpy(taken, given, bytes);
   }
 
@@ -62,6 +63,40 @@ class RowMover {
   const Frame& frame_;
   std::size_t run_;
 };
+
+void replay_run(const Replay& replay, std::size_t run) {
+  const std::int64_t* table = view_of(replay.numbers).as<std::int64_t>();
+  const std::int64_t first_slot = replay.runs[run].first_slot;
+  const std::int64_t* sequences = table + first_slot;
+  const std::vector<Run::Step>& steps = replay.runs[run].steps;
+  const RowMover mover(replay.trace, replay.frame, run);
+  std::vector<KernelCall> calls = replay.trace.in_loop;  // each thread points them at its own rows
+  const RandomState* stream = replay.streams.data();
+
+  Run::Step before{};
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    const Run::Step& step = steps[replay.time == Time::forward ? i : steps.size() - 1 - i];
+    for (const Port& state : replay.states) {
+      mover.write(state, sequences, before, step.rows);
+      mover.carry(state, before, step);
+      mover.read(state, sequences, step, before.rows);
+    }
+    for (const Port& tokens : replay.tokens) mover.read(tokens, table + step.first_number, step, 0);
+    for (KernelCall& call : calls) {
+      point_at(call, replay.frame, run, step);
+      if (call.draw) {
+        call.draw->stream = *stream++;
+        call.draw->first = first_slot * call.bindings[0].numel_per_row;
+        cpu_device().backend().random(*call.draw, call.views[0]);
+      } else {
+        call.kernel(call.views.data());
+      }
+    }
+    for (const Port& tokens : replay.tokens) mover.write(tokens, table + step.first_number, step, 0);
+    before = step;
+  }
+  for (const Port& state : replay.states) mover.write(state, sequences, before, 0);
+}
 
 }  // namespace
 
@@ -78,13 +113,13 @@ Frame::Frame(const Trace& trace, const Runs& runs, const Frame* earlier)
       if (buffer.kind != Buffer::Kind::per_row || buffer.is_kept != is_kept || rows_[first][id].first)
         continue;
       offsets.emplace_back(id, bytes);
-      bytes += room_for(rows * buffer.row_bytes());
+      bytes += room_for(rows * buffer.row_bytes);
     }
     std::byte* memory =
         view_of(memory_.emplace_back(allocate({bytes}, DType::boolean, cpu_device()))).as<std::byte>();
     for (const auto& [id, offset] : offsets) {
       for (std::size_t run = first; run < end; ++run) {
-        rows_[run][id] = {memory + offset, is_kept ? trace.buffers[id].row_bytes() : 0};
+        rows_[run][id] = {memory + offset, is_kept ? trace.buffers[id].row_bytes : 0};
       }
     }
   };
@@ -93,31 +128,9 @@ Frame::Frame(const Trace& trace, const Runs& runs, const Frame* earlier)
   for (std::size_t run = 0; run < runs.size(); ++run) provide(false, runs[run].slots, run, run + 1);
 }
 
-void replay_loop(const Trace& trace, const Frame& frame, const Ports& ports, const Runs& runs,
-                 std::size_t run, const Tensor& numbers, Time time) {
-  const std::int64_t* table = view_of(numbers).as<std::int64_t>();
-  const std::int64_t* sequences = table + runs[run].first_slot;
-  const std::vector<Run::Step>& steps = runs[run].steps;
-  const RowMover mover(trace, frame, run);
-  std::vector<KernelCall> calls = trace.in_loop;  // each thread points them at its own rows
-
-  Run::Step before{};
-  for (std::size_t i = 0; i < steps.size(); ++i) {
-    const Run::Step& step = steps[time == Time::forward ? i : steps.size() - 1 - i];
-    for (const Port& state : ports.states) {
-      mover.write(state, sequences, before, step.rows);
-      mover.carry(state, before, step);
-      mover.read(state, sequences, step, before.rows);
-    }
-    for (const Port& tokens : ports.tokens) mover.read(tokens, table + step.first_number, step, 0);
-    for (KernelCall& call : calls) {
-      point_at(call, frame, run, step);
-      call.kernel(call.views.data());
-    }
-    for (const Port& tokens : ports.tokens) mover.write(tokens, table + step.first_number, step, 0);
-    before = step;
-  }
-  for (const Port& state : ports.states) mover.write(state, sequences, before, 0);
+void Replay::run_loops() const {
+  cpu_device().backend().run_side_by_side(std::ssize(runs),
+                                          [&](std::int64_t run) { replay_run(*this, run); });
 }
 
 void replay_sums(Trace& trace, const Frame& frame, std::int64_t tokens) {

@@ -29,22 +29,27 @@ class Frame {
 // Where a contiguous tensor's rows go into a step, or come out of it, or both.
 struct Port {
   Tensor rows{};
-  std::optional<BufferId> in{};
-  std::optional<BufferId> out{};
-};
-
-struct Ports {
-  std::vector<Port> tokens;
-  // What a step gives goes into the next. A row is read before its sequence's first step, and written after
-  // its last.
-  std::vector<Port> states;
+  BufferId in = no_buffer;
+  BufferId out = no_buffer;
 };
 
 enum class Time : bool { forward, backward };
 
-// `numbers` is a `LayoutTable::loop`.
-void replay_loop(const Trace& trace, const Frame& frame, const Ports& ports, const Runs& runs,
-                 std::size_t run, const Tensor& numbers, Time time);
+struct Replay {
+  const Trace& trace;
+  const Frame& frame;
+  const Runs& runs;
+  const Tensor& numbers;  // a `LayoutTable::loop`
+  Time time;
+  std::vector<Port> tokens{};
+  // What a step gives goes into the next. A row is read before its sequence's first step, and written after
+  // its last.
+  std::vector<Port> states{};
+  std::vector<RandomState> streams{};  // of each draw of each time step
+
+  // Gives each run a thread.
+  void run_loops() const;
+};
 
 // When every run has ended.
 void replay_sums(Trace& trace, const Frame& frame, std::int64_t tokens);

@@ -1,10 +1,11 @@
+// `scan` has two ways: the plain loop, which defines it, and the trace. Both begin with a real first step, so
+// that most steps which cannot be traced are never called on anything else.
 #include <weft/cpu.hpp>
 
-#include "engine/src/tensor/op.hpp"
 #include "ops/src/scan/plain_scans.hpp"
-#include "ops/src/scan/scans.hpp"
+#include "ops/src/scan/traced_scan.hpp"
 #include "ops/src/sequence/layout.hpp"
-#include "ops/src/tensor/shapes.hpp"
+#include "ops/src/tensor/loop_products.hpp"
 
 namespace weft {
 
@@ -12,46 +13,87 @@ using namespace detail;
 
 namespace {
 
-// Making a trace takes about as long as two steps.
+constinit thread_local bool ignores_parallel = false;
+
+// Making a trace takes about as long as this many steps.
 constexpr std::int64_t fewest_traced_steps = 3;
 
-// The fixed cost of a step is that of this many elements of state.
-constexpr std::int64_t elements_worth_a_step = 128;
+loops::ScanInputs checked_inputs(const std::vector<PackedSequence>& inputs, const std::vector<Tensor>& state,
+                                 bool reverse) {
+  check(!inputs.empty(), "expected at least one packed input, but got none");
+  const SequenceLayout& layout = inputs[0].layout();
+  const Tensor& first = inputs[0].data();
+  std::vector<Tensor> tokens;
+  for (const PackedSequence& input : inputs) {
+    check(input.layout() == layout, "expected input {} to have the lengths of input 0, but it has others",
+          tokens.size());
+    check_same_device(first, tokens.emplace_back(input.data()));
+  }
+  for (std::size_t i = 0; i < state.size(); ++i) {
+    check_same_device(first, state[i]);
+    check(state[i].dim() > 0 && state[i].size(0) == layout.size(),
+          "expected initial state {} of shape [{}, ...], with a row for each sequence, but got {}", i,
+          layout.size(), state[i].shape());
+  }
+  const LayoutTable order = reverse ? LayoutTable::reverse_loop : LayoutTable::loop;
+  return {layout, std::move(tokens), state, table_on(first.device(), layout, order)};
+}
 
-constinit thread_local bool ignores_parallel = false;
+// Null where a trace is worth trying.
+const char* reason_not_to_trace(const loops::ScanInputs& inputs, const ScanOptions& options) {
+  auto is_empty = [](const Tensor& x) { return x.numel() == 0; };
+  if (!options.parallel || ignores_parallel) return ".parallel is off";
+  if (inputs.numbers.device() != cpu_device()) return "the input is not on the CPU";
+  if (this_thread.detect_anomaly) return "DetectAnomaly is on";
+  if (inputs.layout.max_length() < fewest_traced_steps) return "there are too few time steps";
+  if (std::ranges::any_of(inputs.tokens, is_empty) || std::ranges::any_of(inputs.state, is_empty)) {
+    return "an input has no elements";
+  }
+  return nullptr;
+}
+
+ScanResult untraced(loops::PlainLoop& loop, std::string_view reason) {
+  if (this_thread.timings != nullptr) add_profiler_note(fmt::format("scan: not traced: {}", reason));
+  return loop.finish();
+}
 
 }  // namespace
 
 PlainScans::PlainScans() : previous_(std::exchange(ignores_parallel, true)) {}
 PlainScans::~PlainScans() { ignores_parallel = previous_; }
 
+ScanResult detail::scan_several(const MultiScanFunction& step, const std::vector<PackedSequence>& packed,
+                                const std::vector<Tensor>& initial_state, const ScanOptions& options) {
+  const Op op("scan");
+  end_any_trace("runs a time loop of its own");
+  check(static_cast<bool>(step), "expected a step, but got an empty function");
+  const loops::ScanInputs inputs = checked_inputs(packed, initial_state, options.reverse);
+  const WeightCache::Scope weights;
+  std::optional<loops::PlainLoop> loop(std::in_place, step, inputs);
+  if (const char* reason = reason_not_to_trace(inputs, options)) return untraced(*loop, reason);
+
+  loops::Recording first(loop->tokens()[0].size(0));
+  record_first_step(*loop, first);
+  if (!first.obstacle.empty()) return untraced(*loop, first.obstacle);
+  std::shared_ptr<loops::TracedStep> traced;
+  try {
+    traced = trace_step(step, inputs, first);
+  } catch (const loops::Untraceable& obstacle) {
+    return untraced(*loop, obstacle.reason);
+  }
+  loop.reset();
+  if (this_thread.timings != nullptr) add_profiler_note("scan: traced");
+  return traced_scan(traced, inputs, first);
+}
+
 ScanResult scan(const ScanFunction& step, const PackedSequence& input,
                 const std::vector<Tensor>& initial_state, const ScanOptions& options) {
-  const Op op("scan");
-  check(static_cast<bool>(step), "expected a step, but got an empty function");
-  const SequenceLayout& layout = input.layout();
-  std::int64_t state_size = 1;
-  for (std::size_t i = 0; i < initial_state.size(); ++i) {
-    const Tensor& state = initial_state[i];
-    check_same_device(input.data(), state);
-    check(state.dim() > 0 && state.size(0) == layout.size(),
-          "expected initial state {} of shape [{}, ...], with a row for each sequence, but got {}", i,
-          layout.size(), state.shape());
-    state_size += with_size(state.shape(), 0, 1).numel();
-  }
-
-  const Device device = input.data().device();
-  const LayoutTable order = options.reverse ? LayoutTable::reverse_loop : LayoutTable::loop;
-  loops::ScanInputs inputs{input, initial_state, table_on(device, layout, order)};
-  const bool has_threads = options.parallel && !ignores_parallel && device == cpu_device();
-  const loops::Runs runs =
-      loops::runs_for(layout, has_threads ? num_threads() : 1, 1 + elements_worth_a_step / state_size);
-
-  if (has_threads && layout.max_length() >= fewest_traced_steps) {
-    inputs.seeds = next_random_stream();
-    if (std::optional<ScanResult> result = loops::traced_scan(step, inputs, runs)) return std::move(*result);
-  }
-  return loops::eager_scan(step, inputs, loops::runs_for(layout, 1, 1));
+  MultiScanFunction of_one;
+  if (step)
+    of_one = [&](const loops::Tensors& tokens, const loops::Tensors& state) {
+      return step(tokens[0], state);
+    };
+  return scan_several(of_one, {input}, initial_state, options);
 }
 
 }  // namespace weft

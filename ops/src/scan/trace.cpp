@@ -2,6 +2,8 @@
 
 #include <weft/cpu.hpp>
 
+#include "ops/src/scan/recorder.hpp"
+
 #include <bit>
 #include <cstring>
 
@@ -10,179 +12,207 @@ namespace {
 
 using Kind = Buffer::Kind;
 
-// An axis is a dim that is counted from the end, as broadcasting pairs dims.
+constexpr const char* mixes_rows = "mixes rows";
+constexpr const char* moves_rows = "indexes the rows, or moves them out of the first dim";
+
 bool runs_along(const View& view, std::int64_t axis) {
   return view.data != nullptr && axis <= view.shape.size() && view.shape[view.shape.size() - axis] > 1;
 }
 
-// The dim that steps through a buffer's rows, perhaps with several steps to a row. The others must stay
-// inside a row.
-std::int64_t row_dim(const View& view, const Buffer& buffer) {
-  std::optional<std::int64_t> found;
-  std::int64_t lowest = view.as<std::byte>() - buffer.data();
-  std::int64_t highest = lowest;
-  for (std::int64_t dim = 0; dim < view.shape.size(); ++dim) {
-    std::int64_t size = view.shape[dim];
-    const std::int64_t stride = view.strides[dim] * element_size(view.dtype);
-    if (!found && size % dummy_rows == 0 && size * stride == buffer.bytes) {
-      found = dim;
-      size /= dummy_rows;
-    }
-    (stride < 0 ? lowest : highest) += (size - 1) * stride;
-  }
-  require(found && lowest >= 0 && highest < buffer.row_bytes());
-  return found.value_or(0);
-}
-
 // The first rows of a buffer, in the widest elements that fit.
 View whole_rows(const Buffer& buffer, std::int64_t rows) {
-  const DType dtype = buffer.row_bytes() % sizeof(std::int64_t) == 0 ? DType::int64
-                      : buffer.row_bytes() % sizeof(float) == 0      ? DType::float32
-                                                                     : DType::boolean;
-  const std::int64_t width = buffer.row_bytes() / element_size(dtype);
-  return {buffer.data(), rows * width, dtype, true, false, {rows, width}, {width, 1}};
+  DType dtype = DType::boolean;
+  if (buffer.row_bytes % sizeof(float) == 0) dtype = DType::float32;
+  if (buffer.row_bytes % sizeof(std::int64_t) == 0) dtype = DType::int64;
+  return packed(buffer.data, dtype, {rows, buffer.row_bytes / element_size(dtype)});
 }
 
 void copy_kernel(const View* views) { cpu_device().backend().copy(views[0], views[1]); }
 
+// A constant may have a row for each row of the step, as `zeros_like(tokens)` has, but no other use for their
+// number.
+void require_same_for_any_rows(const KernelCall& call) {
+  if (call.growing_axes == 0 || call.outputs == 0) return;
+  const bool is_by_rows = std::has_single_bit(call.growing_axes) &&
+                          (call.growing_axes & call.mixed_axes) == 0 &&
+                          runs_along(call.views[0], std::countr_zero(call.growing_axes));
+  if (!is_by_rows) call.refuse("depends on the number of rows");
+}
+
 }  // namespace
 
-Trace::Trace(const Trace* earlier)
-    : buffers(earlier != nullptr ? earlier->buffers : std::vector<Buffer>()), inherited(buffers.size()) {}
+Trace::Trace(Recording& recording, std::size_t row_results, const Trace* earlier) : recording_(recording) {
+  buffers.reserve(recording.buffer_count());
+  if (earlier != nullptr) buffers = earlier->buffers;
+  for (BufferId id = recording.inherited; id < recording.buffer_count(); ++id) {
+    const Recording::Memory& memory = recording.buffer(id);
+    buffers.push_back({static_cast<std::byte*>(memory.block.data), memory.bytes,
+                       memory.bytes / recording.rows, memory.is_input ? Kind::per_row : Kind::constant});
+  }
 
-Trace::~Trace() {
-  for (const Buffer& buffer : std::span(buffers).subspan(inherited)) {
-    if (buffer.is_released) cpu_device().backend().release(buffer.block);
+  in_loop.reserve(recording.calls.size());
+  for (KernelCall& call : std::span(recording.calls).first(recording.calls.size() - 1)) add(std::move(call));
+  if (earlier == nullptr && !after_loop.empty()) after_loop.front().refuse(mixes_rows);
+
+  const KernelCall& given = recording.results();
+  results.assign(given.buffers.begin(), given.buffers.end());
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (given.views[i].data == nullptr) continue;
+    if (i >= row_results) {
+      if (is(Kind::per_row, results[i])) given.refuse("gives a captured tensor a gradient for each row");
+      continue;
+    }
+    if (!recording.is_whole(given, i)) given.refuse(moves_rows);
+    give_rows(given, i);
   }
 }
 
-void Trace::allocated(Block block, std::size_t bytes) {
-  buffers.push_back({block, static_cast<std::int64_t>(bytes)});
-}
-
-void Trace::note_owner(Storage& storage) {
-  if (const std::optional<BufferId> id = find(storage.data())) buffers[*id].owner = &storage;
-}
-
-void Trace::hold_survivors() {
-  for (const Buffer& buffer : buffers) {
-    if (buffer.owner != nullptr) survivors_.push_back(Ref<Storage>::share(*buffer.owner));
+void Trace::lay_out_weights() {
+  FusedKernels* kernels = cpu_device().backend().fused();
+  for (KernelCall& call : in_loop) {
+    if (call.name != "product") continue;
+    const Product product = recorded_product(call.views.data(), call.adds);
+    const bool has_weight = product.batch == 1 && product.a.column_stride == 1 &&
+                            std::ranges::count(call.bindings, 3U, &KernelCall::Binding::view) == 0;
+    if (!has_weight) continue;
+    void* layout = data_of(
+        layouts_.emplace_back(allocate({kernels->laid_out_size(product)}, product.dtype, cpu_device())));
+    kernels->lay_out(product, layout);
+    call.kernel = [kernels, layout, adds = call.adds](const View* views) {
+      kernels->product_with_layout(recorded_product(views, adds), layout);
+    };
   }
-}
-
-bool Trace::released(Block block) noexcept {
-  const std::optional<BufferId> id = find(block.data);
-  if (!id || *id < inherited) return false;
-  buffers[*id].is_released = true;
-  buffers[*id].owner = nullptr;
-  return true;
-}
-
-std::optional<BufferId> Trace::find(const void* address) const {
-  for (BufferId id = buffers.size(); id-- > 0;) {
-    const auto offset =
-        std::bit_cast<std::uintptr_t>(address) - std::bit_cast<std::uintptr_t>(buffers[id].data());
-    if (offset < static_cast<std::uintptr_t>(buffers[id].bytes)) return id;
-  }
-  return std::nullopt;
-}
-
-Kind Trace::kind_at(const void* address) const {
-  const std::optional<BufferId> id = find(address);
-  return id ? buffers[*id].kind : Kind::constant;
-}
-
-BufferId Trace::by_rows(const View& whole) {
-  const BufferId id = find(whole.data).value_or(buffers.size());
-  require(id < buffers.size() && whole.numel * element_size(whole.dtype) == buffers[id].bytes);
-  row_dim(whole, buffers[id]);
-  spread_over_rows(id);
-  return id;
 }
 
 void Trace::add(KernelCall call) {
-  const std::span outputs = std::span(call.views).first(call.outputs);
-  auto is_total = [&](const View& view) { return kind_at(view.data) == Kind::total; };
-  const std::optional<std::int64_t> axis = row_axis(call);
-  Kind kind = std::ranges::any_of(call.views, is_total) ? Kind::total : Kind::constant;
-  if (axis) {
-    kind = runs_along(outputs[0], *axis) ? Kind::per_row : Kind::total;
-    require(kind == Kind::per_row || call.may_sum_rows);
-    require(std::ranges::none_of(std::span(call.views).subspan(call.outputs), is_total));
-    for (const View& out : outputs)
-      require(out.data == nullptr || runs_along(out, *axis) == (kind == Kind::per_row));
-    bind(call, *axis);
+  if (call.draw) {
+    if (recording_.inherited > 0) call.refuse("draws random numbers");
+    if (call.growing_axes == 0) call.refuse("draws numbers that do not belong to a row");
+    give_rows(call, 0);
   }
-  for (const View& out : outputs) note_write(out, kind);
+  auto is_total = [&](BufferId id) { return is(Kind::total, id); };
+  Kind kind = std::ranges::any_of(call.buffers, is_total) ? Kind::total : Kind::constant;
+  if (const std::optional<std::int64_t> axis = row_axis(call)) {
+    kind = kind_along(call, *axis);
+    bind(call, *axis);
+  } else {
+    require_same_for_any_rows(call);
+  }
+  for (std::size_t i = 0; i < call.outputs; ++i) note_write(call, i, kind);
   if (kind == Kind::constant) return call.kernel(call.views.data());
 
-  note_later_reads(call);
+  for (const BufferId id : call.buffers) {
+    if (is(Kind::constant, id)) buffers[id].is_read_later = true;
+  }
   if (kind == Kind::per_row) return in_loop.push_back(std::move(call));
   after_loop.push_back(std::move(call));
   for (const KernelCall::Binding& binding : after_loop.back().bindings) {
-    if (binding.buffer) keep_for_sums(*binding.buffer);
+    if (binding.buffer != no_buffer) keep_for_sums(binding.buffer);
   }
+}
+
+// The dim that steps through a buffer's rows, perhaps with several steps to a row. The others must stay
+// inside a row.
+std::int64_t Trace::row_dim(const KernelCall& call, std::size_t i) const {
+  if (call.buffers[i] == no_buffer) call.refuse("uses a captured tensor with a row for each sequence");
+  const View& view = call.views[i];
+  const Buffer& buffer = buffers[call.buffers[i]];
+  std::optional<std::int64_t> found;
+  std::int64_t lowest = recording_.offset_of(call, i);
+  std::int64_t highest = lowest;
+  for (std::int64_t dim = 0; dim < view.shape.size(); ++dim) {
+    std::int64_t size = view.shape[dim];
+    const std::int64_t stride = view.strides[dim] * element_size(view.dtype);
+    if (!found && size * stride == buffer.bytes && size % recording_.rows == 0) {
+      found = dim;
+      size /= recording_.rows;
+    }
+    (stride < 0 ? lowest : highest) += (size - 1) * stride;
+  }
+  if (!found || lowest < 0 || highest >= buffer.row_bytes) call.refuse(moves_rows);
+  return *found;
 }
 
 std::optional<std::int64_t> Trace::row_axis(const KernelCall& call) const {
   std::optional<std::int64_t> axis;
-  for (const View& view : call.views) {
-    const std::optional<BufferId> id = find(view.data);
-    if (!id || buffers[*id].kind != Kind::per_row) continue;
-    const std::int64_t own = view.shape.size() - row_dim(view, buffers[*id]);
-    require(axis.value_or(own) == own);
+  for (std::size_t i = 0; i < call.views.size(); ++i) {
+    if (!is(Kind::per_row, call.buffers[i])) continue;
+    const std::int64_t own = call.views[i].shape.size() - row_dim(call, i);
+    if (axis.value_or(own) != own) call.refuse(mixes_rows);
     axis = own;
   }
   return axis;
 }
 
+// Of a call that reads rows along this axis.
+Kind Trace::kind_along(const KernelCall& call, std::int64_t axis) const {
+  const bool is_by_rows = call.outputs == 0 || runs_along(call.views[0], axis);
+  if (!is_by_rows && !call.may_sum_rows) call.refuse(mixes_rows);
+  if ((call.mixed_axes & bits(axis)) != 0 || (call.growing_axes & ~bits(axis)) != 0) call.refuse(mixes_rows);
+  for (std::size_t i = 0; i < call.views.size(); ++i) {
+    if (i >= call.outputs && is(Kind::total, call.buffers[i])) after_loop.front().refuse(mixes_rows);
+    const bool is_output = i < call.outputs && call.views[i].data != nullptr;
+    if (is_output && runs_along(call.views[i], axis) != is_by_rows) call.refuse(mixes_rows);
+  }
+  return is_by_rows ? Kind::per_row : Kind::total;
+}
+
 void Trace::bind(KernelCall& call, std::int64_t axis) {
+  call.bindings.reserve(call.views.size());
   for (std::size_t i = 0; i < call.views.size(); ++i) {
     const View& view = call.views[i];
     if (!runs_along(view, axis)) continue;
     const std::int64_t dim = view.shape.size() - axis;
-    KernelCall::Binding binding{i, dim, view.shape[dim] / dummy_rows, view.numel / dummy_rows};
+    KernelCall::Binding binding{i, dim, view.shape[dim] / recording_.rows, view.numel / recording_.rows};
     if (view.strides[dim] != 0) {
-      binding.buffer = find(view.data);
-      require(binding.buffer && row_dim(view, buffers[*binding.buffer]) == dim);
-      spread_over_rows(*binding.buffer);
-      binding.offset = view.as<std::byte>() - buffers[*binding.buffer].data();
+      if (!is(Kind::per_row, call.buffers[i])) {
+        if (row_dim(call, i) != dim) call.refuse(moves_rows);
+        give_rows(call, i);
+      }
+      binding.buffer = call.buffers[i];
+      binding.offset = recording_.offset_of(call, i);
     }
     call.bindings.push_back(binding);
   }
 }
 
 // What began as a constant, such as `zeros({rows, 8})`, may go on row by row if all its rows are alike.
-void Trace::spread_over_rows(BufferId id) {
+void Trace::give_rows(const KernelCall& call, std::size_t view) {
+  row_dim(call, view);
+  const BufferId id = call.buffers[view];
   Buffer& buffer = buffers[id];
-  require(buffer.kind != Kind::total);
+  if (buffer.kind == Kind::total) after_loop.front().refuse(mixes_rows);
   if (std::exchange(buffer.kind, Kind::per_row) == Kind::per_row || !buffer.is_written) return;
-  const std::int64_t row_bytes = buffer.row_bytes();
-  require(std::memcmp(buffer.data(), buffer.data() + row_bytes, buffer.bytes - row_bytes) == 0);
+  if (std::memcmp(buffer.data, buffer.data + buffer.row_bytes, buffer.bytes - buffer.row_bytes) != 0) {
+    call.refuse("treats rows differently by their places");
+  }
   buffer.is_read_later = false;  // the loop works on memory of its own, so the constant stays as it is
-  copy_rows(id, whole_rows(buffer, 1));
+  copy_rows(id, id, true);
 }
 
-void Trace::copy_rows(BufferId to, const View& from) {
-  const View out = whole_rows(buffers[to], dummy_rows);
-  in_loop.push_back({.views = {out, from}, .kernel = copy_kernel, .bindings = {{0, 0, 1, out.shape[1], to}}});
+void Trace::copy_rows(BufferId to, BufferId from, bool repeats_first) {
+  const View out = whole_rows(buffers[to], recording_.rows);
+  KernelCall& call = in_loop.emplace_back(
+      KernelCall{.name = "copy",
+                 .views = {out, whole_rows(buffers[from], repeats_first ? 1 : recording_.rows)},
+                 .kernel = copy_kernel,
+                 .buffers = {to, from},
+                 .bindings = {{0, 0, 1, out.shape[1], to}}});
+  if (!repeats_first) call.bindings.push_back({1, 0, 1, out.shape[1], from});
 }
 
 // The calls after the loop read this buffer's rows of every step.
 void Trace::keep_for_sums(BufferId id) {
-  if (id < inherited && !buffers[id].is_kept) return snapshot(id);
+  if (id < recording_.inherited && !buffers[id].is_kept) return snapshot(id);
   buffers[id].is_kept = buffers[id].is_read_later = true;
 }
 
 // Has the calls after the loop read a copy of the buffer as it is now.
 void Trace::snapshot(BufferId id) {
   const BufferId copy = buffers.size();
-  const Tensor& place = hold(allocate({buffers[id].bytes}, DType::boolean, cpu_device()));
-  buffers.push_back(
-      {.block = {data_of(place)}, .bytes = place.numel(), .kind = Kind::per_row, .is_kept = true});
-  const View from = whole_rows(buffers[id], dummy_rows);
-  copy_rows(copy, from);
-  in_loop.back().bindings.push_back({1, 0, 1, from.shape[1], id});
+  buffers.push_back(buffers[id]);
+  buffers[copy].is_kept = true;
+  copy_rows(copy, id, false);
   for (KernelCall& call : after_loop) {
     for (KernelCall::Binding& binding : call.bindings) {
       if (binding.buffer == id) binding.buffer = copy;
@@ -191,26 +221,20 @@ void Trace::snapshot(BufferId id) {
   buffers[id].is_kept = buffers[id].is_read_later = false;
 }
 
-void Trace::note_write(const View& out, Kind kind) {
-  if (out.data == nullptr) return;
-  const BufferId id = find(out.data).value_or(buffers.size());
-  require(id >= inherited && id < buffers.size());  // anything else existed before the step
+void Trace::note_write(const KernelCall& call, std::size_t view, Kind kind) {
+  const BufferId id = call.buffers[view];
+  if (id == no_buffer) return;
   if (kind == Kind::per_row && buffers[id].is_read_later) snapshot(id);
 
   Buffer& buffer = buffers[id];
-  require(!buffer.is_read_later && (buffer.kind == kind || kind == Kind::total));
-  // Rows are compared before they are spread, so none may hold leftovers.
-  const bool is_partial = out.numel * element_size(out.dtype) < buffer.bytes;
-  if (kind == Kind::constant && is_partial && !buffer.is_written) std::memset(buffer.data(), 0, buffer.bytes);
+  if (buffer.is_read_later) call.refuse("overwrites a tensor that all steps share");
+  if (buffer.kind != kind && kind != Kind::total) call.refuse(moves_rows);
+  // Rows are compared before they are repeated, so none may hold leftovers.
+  if (kind == Kind::constant && !buffer.is_written && !recording_.is_whole(call, view)) {
+    std::memset(buffer.data, 0, buffer.bytes);
+  }
   buffer.kind = kind;
   buffer.is_written = true;
-}
-
-void Trace::note_later_reads(const KernelCall& call) {
-  for (const View& view : call.views) {
-    const std::optional<BufferId> id = find(view.data);
-    if (id && buffers[*id].kind == Kind::constant) buffers[*id].is_read_later = true;
-  }
 }
 
 }  // namespace weft::detail::loops

@@ -83,7 +83,7 @@ Tensor evenly_spaced(std::int64_t count, Scalar first, Scalar step, const Resolv
   const DType exact = is_whole ? DType::int64 : DType::float64;
   Tensor result =
       allocate({count}, is_floating_point(resolved.dtype) ? resolved.dtype : exact, resolved.device);
-  resolved.device.backend().iota(view_of(result), first, step);
+  backend_of(resolved.device).iota(view_of(result), first, step);
   return result;
 }
 
@@ -98,8 +98,8 @@ std::int64_t integer_steps(std::int64_t start, std::int64_t end, std::int64_t st
 Tensor random_tensor(const Shape& shape, DType dtype, Device device, Distribution distribution,
                      std::uint64_t bound = 0) {
   Tensor result = allocate(shape, dtype, device);
-  device.backend().random({.distribution = distribution, .stream = next_random_stream(), .bound = bound},
-                          view_of(result));
+  backend_of(device).random({.distribution = distribution, .stream = next_random_stream(), .bound = bound},
+                            view_of(result));
   return result;
 }
 

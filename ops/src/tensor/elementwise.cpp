@@ -91,8 +91,8 @@ Tensor mul(Operand a, Operand b) {
   const Op op("mul");
   return record(binary<formula::Mul>(a, b), {a, b},
                 [a = SavedOperand(a), b = SavedOperand(b)](Backward& back) {
-                  if (back.needs(0)) back.give(0, back.grad() * *b);
-                  if (back.needs(1)) back.give(1, back.grad() * *a);
+                  if (back.needs(0)) back.give(0, times_slope(back, *b));
+                  if (back.needs(1)) back.give(1, times_slope(back, *a));
                 });
 }
 
@@ -100,6 +100,12 @@ Tensor div(Operand a, Operand b) {
   const Op op("div");
   return record(binary<formula::Div>(a, b), {a, b},
                 [a = SavedOperand(a), b = SavedOperand(b)](Backward& back) {
+                  if (zero_gradient_wins() && (*b).is_tensor()) {
+                    const Tensor divisor = tensor_like(*b, back.grad());
+                    if (back.needs(0)) back.give(0, times_slope(back, 1 / divisor));
+                    if (back.needs(1)) back.give(1, times_slope(back, -(*a / divisor / divisor)));
+                    return;
+                  }
                   if (back.needs(0)) back.give(0, back.grad() / *b);
                   if (back.needs(1)) back.give(1, gradient_of<formula::Div>(back, *b, *a));
                 });
@@ -120,12 +126,14 @@ Tensor pow(Operand base, Operand exponent) {
     const Tensor x = tensor_like(*base, back.grad());
     if (!(*exponent).is_tensor()) {
       const auto power = (*exponent).number().to<double>();
-      return power == 0 ? give_zero(back) : back.give(0, pow(x, power - 1) * power * back.grad());
+      return power == 0 ? give_zero(back) : back.give(0, times_slope(back, pow(x, power - 1) * power));
     }
     const Tensor n = tensor_like(*exponent, back.grad());
     // At 0 to the 0 and beside it, the limits are 0 where the formulas would multiply 0 by infinity.
-    if (back.needs(0)) back.give(0, back.grad() * n * pow(x, where(logical_and(n == 0, x == 0), 0, n - 1)));
-    if (back.needs(1)) back.give(1, back.grad() * pow(x, n) * log(where(logical_and(x == 0, n >= 0), 1, x)));
+    if (back.needs(0))
+      back.give(0, times_slope(back, n * pow(x, where(logical_and(n == 0, x == 0), 0, n - 1))));
+    if (back.needs(1))
+      back.give(1, times_slope(back, pow(x, n) * log(where(logical_and(x == 0, n >= 0), 1, x))));
   };
   return record(power_of(base, exponent), {base, exponent}, std::move(derivative));
 }

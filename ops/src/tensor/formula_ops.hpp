@@ -25,9 +25,35 @@ Tensor gradient_of(const Backward& back, const auto&... operands) {
   return map<formula::Gradient<Formula>>(grad.dtype(), grad, operands...);
 }
 
-// The same for an op's only input. `at` is that input or the op's result, as the formula asks.
+// A product in which a weight of 0 wins over an infinite term.
+inline Tensor weighted(const Tensor& weight, const Tensor& term) {
+  return record(map<formula::Weighted>(promoted({weight, term}), weight, term), {weight, term},
+                [weight = Saved(weight), term = Saved(term)](Backward& back) {
+                  if (back.needs(0)) back.give(0, back.grad() * *term);
+                  if (back.needs(1)) back.give(1, back.grad() * *weight);
+                });
+}
+
+// In a step of `scan`, a sequence that has ended has a gradient of 0 where a loop over it alone would have
+// none. So there a 0 passes an infinite slope as 0, and not as NaN.
+inline bool zero_gradient_wins() { return current_step != 0; }
+
+inline Tensor times_slope(const Backward& back, const Operand& slope) {
+  return zero_gradient_wins() && slope.is_tensor() ? weighted(back.grad(), slope.tensor())
+                                                   : back.grad() * slope;
+}
+
+template <class Formula>
+inline constexpr bool has_infinite_slope =
+    std::same_as<Formula, formula::Sqrt> || std::same_as<Formula, formula::Rsqrt> ||
+    std::same_as<Formula, formula::Log> || std::same_as<Formula, formula::Log1p>;
+
+// `gradient_of` for an op's only input. `at` is that input or the op's result, as the formula asks.
 template <class Formula>
 void give_gradient(Backward& back, const Tensor& at, auto... options) {
+  if constexpr (has_infinite_slope<Formula>) {
+    if (zero_gradient_wins()) return back.give(0, times_slope(back, Formula::gradient(1.0, at)));
+  }
   back.give(0, back.is_recorded() ? Formula::gradient(back.grad(), at, options...)
                                   : map_gradient<formula::Gradient<Formula>>(back, at, options...));
 }
@@ -57,14 +83,5 @@ Tensor symmetric(const Operand& a, const Operand& b) {
 }
 
 inline Tensor squared(const Tensor& x) { return unary<formula::Square>(x); }
-
-// A product in which a weight of 0 wins over an infinite term.
-inline Tensor weighted(const Tensor& weight, const Tensor& term) {
-  return record(map<formula::Weighted>(promoted({weight, term}), weight, term), {weight, term},
-                [weight = Saved(weight), term = Saved(term)](Backward& back) {
-                  if (back.needs(0)) back.give(0, back.grad() * *term);
-                  if (back.needs(1)) back.give(1, back.grad() * *weight);
-                });
-}
 
 }  // namespace weft::detail

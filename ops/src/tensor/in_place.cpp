@@ -173,8 +173,7 @@ Tensor& detail::update(Tensor& variable, Update how, const Operand& other) {
   check(!variable.requires_grad() || !variable.is_leaf(),
         "expected no leaf that requires a gradient; to update a weight, open a NoGrad scope, and for a new "
         "tensor, write x = x + y");
-  // Under a trace the tracer holds every tensor too.
-  const bool is_shared = this_thread.tracer == nullptr && is_seen_elsewhere(variable);
+  const bool is_shared = is_seen_elsewhere(variable);
   if (is_shared && !is_made_from(other, variable)) refuse_shared_update(variable);
   Tensor result = updated(variable, how, other);
   // In `h += f({h})` the other handle is a temporary. It is gone by the result's first use, which looks

@@ -68,7 +68,7 @@ class DeferredProduct final : public Deferred {
 
 bool WeightCache::suits(const Product& product) {
   return product.rows <= few_rows && product.depth * product.columns >= least_weight_size &&
-         product.row_sums == nullptr && this_thread.tracer == nullptr;
+         product.row_sums == nullptr;
 }
 
 bool WeightCache::multiply(const Product& product, Storage& weight, const Tensor& out) {
@@ -113,7 +113,7 @@ bool defer_weight_gradient(Backward& back, std::size_t weight, const Factor& a, 
   // On a GPU the two copies would cost more launches than the product that they save.
   const bool gains = a.rows() <= few_rows && a.columns() * b.columns() >= least_weight_size &&
                      back.grad().device() == cpu_device() && !this_thread.detect_anomaly &&
-                     this_thread.tracer == nullptr;
+                     !is_traced(back.grad());
   const Tensor* total = gains ? back.partial(weight) : nullptr;
   if (total == nullptr) return false;
 

@@ -17,7 +17,7 @@ namespace weft::detail {
 Tensor overflow_divisor(const Tensor& sums, const Tensor& x, const Dims& dims, double power) {
   if (x.numel() == 0) return {};
   return with_float_type(x.dtype(), [&]<class T>(T) -> Tensor {
-    if (sums.device() == cpu_device() && this_thread.tracer == nullptr) {
+    if (sums.device() == cpu_device() && !is_traced(sums)) {
       const std::span values(view_of(sums).as<T>(), sums.numel());
       if (std::ranges::all_of(values, [](T value) { return std::isfinite(value); })) return {};
     }

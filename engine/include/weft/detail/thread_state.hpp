@@ -9,7 +9,6 @@ class Op;
 
 namespace weft::detail {
 
-class Backend;
 struct Timings;
 
 struct ThreadState {
@@ -20,7 +19,6 @@ struct ThreadState {
   const checks::Op* op = nullptr;                 // the innermost
   const checks::ErrorNote* error_note = nullptr;  // the outermost
   Timings* timings = nullptr;
-  Backend* tracer = nullptr;                   // takes the CPU backend's calls, while `scan` traces a step
   std::uint64_t passes_without_optimizer = 0;  // backward passes whose leaves no optimizer held
   std::uint64_t clock = 0;                     // orders this thread's graph nodes
 };

@@ -1,36 +1,35 @@
 #pragma once
 
 #include "ops/kernels/fused_kernels.hpp"
-#include "ops/src/scan/trace.hpp"
+#include "ops/src/scan/recording.hpp"
 
 namespace weft::detail::loops {
 
-inline View packed(const void* data, DType dtype, const Shape& shape) {
-  View view = strided(data, dtype, shape, contiguous_strides(shape));
-  view.contiguous = true;
-  return view;
-}
+// On real rows each kernel also runs. Dummy rows hold no values, so nothing runs on them.
+enum class RowValues : bool { dummy, real };
 
-// Stands in for the CPU backend on this thread until the end of its scope, and enters each call into a trace.
-// Fused ops that it has no entry for run their twins, which are traced in turn.
-class Tracer final : public Backend, FusedKernels {
+// Stands in for the CPU backend on this thread until the end of its scope, and enters each call into a
+// recording. Fused ops that it has no entry for run their twins, which are recorded in turn.
+class Recorder final : public Tracer, FusedKernels {
  public:
-  explicit Tracer(Trace& trace);
-  ~Tracer() override;
+  Recorder(Recording& recording, RowValues values);
+  ~Recorder() override;
 
-  // Even if the step caught what was thrown.
-  bool has_failed() const { return has_failed_; }
+  // Ends the recording with these tensors, of which some may be undefined.
+  void add_results(const std::vector<Tensor>& results, Caller caller);
+
+  Backend& in_place_of(Backend& backend) noexcept override;
+  void end(const char* reason) override;
+  void check_at_each_step(const View& conditions, const std::string& message) override;
 
   std::string name() const override { return cpu_.name(); }
 
   Block allocate(std::size_t bytes) override;
   void release(Block block) noexcept override;
-  void note_owner(Storage& storage) override { trace_.note_owner(storage); }
   void empty_cache() override {}
   void upload(void* device, const void* host, std::size_t bytes) override;
-  void download(void* /*host*/, const void* /*device*/, std::size_t /*bytes*/) override { synchronize(); }
-  // The host is about to look at values, which dummy rows do not have.
-  void synchronize() override;
+  void download(void* host, const void* device, std::size_t bytes) override;
+  void synchronize() override {}
 
   void copy(const View& out, const View& in) override;
   void accumulate(const View& out, const View& in) override;
@@ -45,7 +44,6 @@ class Tracer final : public Backend, FusedKernels {
   void iota(const View& out, Scalar first, Scalar step) override;
   void random(const Draw& draw, const View& out) override;
   void matmul(const Product& product) override;
-  void check_later(const View& conditions, const std::string& message) override;
 
   FusedKernels* fused() override { return this; }
   bool softmax(Rows rows, bool log, void* output, const void* input) override;
@@ -60,16 +58,21 @@ class Tracer final : public Backend, FusedKernels {
   void attention_backward(const Attention& problem, const AttentionGradients& gradients) override;
 
  private:
-  class Pause;
-
   void add(KernelCall call);
-  View lasting(const View& in);
+  void note_obstacle(const char* reason) noexcept;
 
   Backend& cpu_;
-  Trace& trace_;
-  RandomScope dummy_generator_;
-  RandomState next_draw_;
-  bool has_failed_ = false;
+  Recording& recording_;
+  RowValues values_;
+  Tracer* outer_;
 };
+
+template <class... Values>
+std::array<double, 4> settings_of(Values... values) {
+  return {static_cast<double>(values)...};
+}
+
+// What the views of a call named "product" stand for.
+Product recorded_product(const View* views, bool accumulate);
 
 }  // namespace weft::detail::loops

@@ -1,0 +1,143 @@
+#include "ops/src/scan/examine.hpp"
+
+namespace weft::detail::loops {
+namespace {
+
+// Primes, as few other dims are multiples of them.
+constexpr std::int64_t dummy_rows = 11;
+constexpr std::int64_t other_dummy_rows = 13;
+
+std::optional<Caller> first_difference(const RecordedStep& a, const RecordedStep& b) {
+  const std::optional<Caller> difference = first_difference(a.recording, b.recording);
+  if (difference || !a.derivative || !b.derivative) return difference;
+  return first_difference(a.derivative->recording, b.derivative->recording);
+}
+
+// Calls the step again on dummy rows, to see whether `recorded` can stand for all of its calls.
+class Examination {
+ public:
+  Examination(const MultiScanFunction& step, const ScanInputs& inputs, RecordedStep& recorded)
+      : step_(step), inputs_(inputs), recorded_(recorded) {}
+
+  // Empty if it can.
+  std::string obstacle(const Recording& first) {
+    const std::optional<Caller> difference = find_difference(first);
+    if (difference) {
+      check_repeats(recorded_);
+      for (const RecordedStep& probe : probes_) check_repeats(probe);
+    }
+    if (keeps_tensors()) return "the step keeps a tensor";
+    if (!recorded_.obstacle().empty()) return recorded_.obstacle();
+    for (const RecordedStep& probe : probes_) {
+      if (!probe.obstacle().empty()) return probe.obstacle();
+    }
+    return difference ? difference->that("depends on the number of rows, or differs at the first call") : "";
+  }
+
+ private:
+  RecordedStep& probe(std::int64_t rows, StepNumber which = StepNumber::any) {
+    return probes_.emplace_back(step_, inputs_, rows, which);
+  }
+
+  std::optional<Caller> find_difference(const Recording& first) {
+    Recording& recording = recorded_.recording;
+    const bool is_like_first = !first_difference(recording, first);
+    if (is_like_first && first.rows != recording.rows && !recorded_.has_custom_derivative) {
+      mark_growing_axes(recording, first);
+    } else if (auto difference = compare_with_other_rows()) {
+      return difference;
+    }
+
+    // Ops take shortcuts on a single row, or without gradients, which do not tell against the step.
+    if (!is_like_first) {
+      if (auto difference = first_other_op(recording, first)) return difference;
+      if (auto difference = first_difference(first, probe(first.rows, StepNumber::first).recording))
+        return difference;
+    }
+    // The first step has the most rows and the last the fewest, so a branch on their number shows in one.
+    return first_other_op(recording, probe(inputs_.layout.batch_sizes().back()).recording);
+  }
+
+  std::optional<Caller> compare_with_other_rows() {
+    RecordedStep& other = probe(other_dummy_rows);
+    if (other.has_custom_derivative) other.differentiate();
+    if (auto difference = first_difference(recorded_, other)) return difference;
+    mark_growing_axes(recorded_.recording, other.recording);
+    if (recorded_.derivative && other.derivative) {
+      mark_growing_axes(recorded_.derivative->recording, other.derivative->recording);
+    }
+    return std::nullopt;
+  }
+
+  // The plain loop can go on only if the calls on dummy rows have left the step as they found it.
+  void check_repeats(const RecordedStep& earlier) const {
+    RecordedStep again(step_, inputs_, earlier.recording.rows, earlier.step_number);
+    if (earlier.derivative) again.differentiate();
+    if (const std::optional<Caller> difference = first_difference(earlier, again)) {
+      refuse(
+          "expected a step that does the same at each call, but {}; leave .parallel off for a step that "
+          "counts its calls or changes anything outside itself",
+          difference->that("differs between two"));
+    }
+  }
+
+  // The plain loop will overwrite a dummy that the step has kept, but not one that it has added to a list.
+  bool keeps_tensors() {
+    const RecordedStep::Leftovers later = probes_.back().drop_graph();
+    if (later.kept == 0) return false;
+    const RecordedStep::Leftovers earlier = recorded_.drop_graph();
+    check(later.kept <= later.replaced || earlier.kept <= earlier.replaced,
+          "expected a step that keeps no tensors, but it collects them; leave .parallel off for such a step");
+    return true;
+  }
+
+  const MultiScanFunction& step_;
+  const ScanInputs& inputs_;
+  RecordedStep& recorded_;
+  std::list<RecordedStep> probes_;
+};
+
+// The derivative decides which of the step's buffers are kept for every token.
+void keep_what_is_read(Trace& trace, const Recording& derivative, std::size_t token_inputs) {
+  for (const KernelCall& call : derivative.calls) {
+    for (const BufferId id : call.buffers) {
+      if (id < derivative.inherited && trace.buffers[id].kind == Buffer::Kind::per_row)
+        trace.buffers[id].is_kept = true;
+    }
+  }
+  // A state that only passes through is the same at every step.
+  for (std::size_t i = 1; i < trace.results.size(); ++i) {
+    if (trace.results[i] == token_inputs + i - 1) trace.buffers[trace.results[i]].is_kept = false;
+  }
+}
+
+}  // namespace
+
+TracedStep::TracedStep(const MultiScanFunction& step, const ScanInputs& inputs)
+    : recorded(step, inputs, dummy_rows, StepNumber::any) {}
+
+std::unique_ptr<TracedStep> trace_step(const MultiScanFunction& step, const ScanInputs& inputs,
+                                       const Recording& first) {
+  auto traced = std::make_unique<TracedStep>(step, inputs);
+  RecordedStep& recorded = traced->recorded;
+  recorded.differentiate();
+  std::string obstacle = Examination(step, inputs, recorded).obstacle(first);
+  if (!obstacle.empty()) throw Untraceable{std::move(obstacle)};
+
+  Trace& trace = traced->trace.emplace(recorded.recording, recorded.outputs.size());
+  if (recorded.derivative) {
+    keep_what_is_read(trace, recorded.derivative->recording, recorded.token_inputs);
+    trace_derivative(*traced, *recorded.derivative);
+    recorded.derivative.reset();
+  }
+  return traced;
+}
+
+Trace trace_derivative(const TracedStep& step, RecordedDerivative& derivative) {
+  Recording& recording = derivative.recording;
+  if (!recording.obstacle.empty()) throw Untraceable{recording.obstacle};
+  if (step.recorded.has_custom_derivative) require_linear(recording);
+  return {recording, step.recorded.row_inputs(), &step.trace.value()};
+}
+
+}  // namespace weft::detail::loops

@@ -1,0 +1,65 @@
+// One call of a step on dummy rows: its kernel calls, its graph, and the kernel calls of its derivative.
+#pragma once
+
+#include "engine/src/graph/joint.hpp"
+#include "ops/src/scan/plain_loop.hpp"
+#include "ops/src/scan/recording.hpp"
+
+namespace weft::detail::loops {
+
+class RecordedStep;
+
+// Its results are the gradients of the step's inputs.
+class RecordedDerivative {
+ public:
+  // `is_used` says which of the step's results the loss depends on after the loop.
+  RecordedDerivative(const RecordedStep& step, std::vector<bool> is_used);
+
+  Recording recording;
+  std::vector<bool> has_gradient;  // for each result of the step: whether one comes to it at some time step
+  std::vector<BufferId> starts;    // where it comes in
+  Tensors captured;                // these gradients get their values after the loop
+};
+
+// Any state may come to need a gradient at a later step, but at the first only as its initial value does.
+enum class StepNumber : bool { any, first };
+
+// The step may refer to variables that are gone by the backward pass, so its graph stands for it then.
+// Nothing that goes wrong here is thrown: the plain loop will report it, in terms of the real rows.
+class RecordedStep {
+ public:
+  RecordedStep(const MultiScanFunction& step, const ScanInputs& given, std::int64_t rows, StepNumber which);
+
+  // Records the derivative for a loss that uses all results, if they need one.
+  void differentiate();
+
+  // Drops the graph, to see whether anything else holds a tensor that the call made.
+  struct Leftovers {
+    std::int64_t kept;
+    std::int64_t replaced;  // tensors from before the call that it freed
+  };
+  Leftovers drop_graph();
+
+  const std::string& obstacle() const;
+  std::size_t row_inputs() const { return token_inputs + outputs.size() - 1; }
+
+  const std::uint64_t number = InStep::new_number();
+  const StepNumber step_number;
+  const std::size_t token_inputs;
+  Recording recording;  // its first buffers are the tokens and the states, and its results are `outputs`
+  std::optional<RecordedDerivative> derivative;
+  bool has_custom_derivative = false;
+  Nodes inputs;   // the tokens, the states, and what the step captured
+  Nodes outputs;  // the output and the states; in both lists null where there is no gradient
+  std::vector<View> result_views;
+
+ private:
+  void drop_constant_states(const Tensors& initial);
+
+  Nodes dropped_;  // their memory may hold constants of the trace
+};
+
+// Makes the loop's first call of the step, and records it.
+void record_first_step(PlainLoop& loop, Recording& recording);
+
+}  // namespace weft::detail::loops
