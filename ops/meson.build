@@ -16,7 +16,10 @@ ops_sources = files(
   'src/nn/updates.cpp',
   'src/nn/windows.cpp',
   'src/scan/examine.cpp',
+  'src/scan/frame.cpp',
+  'src/scan/large_states.cpp',
   'src/scan/linear_scan.cpp',
+  'src/scan/merge_products.cpp',
   'src/scan/plain_loop.cpp',
   'src/scan/recorded_kernels.cpp',
   'src/scan/recorded_step.cpp',
@@ -70,5 +73,6 @@ vector_sources = files(
   'cpu/vector/ctc.cpp', 'cpu/vector/depthwise.cpp', 'cpu/vector/elementwise.cpp', 'cpu/vector/folds.cpp',
   'cpu/vector/gemm.cpp', 'cpu/vector/linear_scan.cpp', 'cpu/vector/lone_sequence.cpp',
   'cpu/vector/matmul.cpp', 'cpu/vector/norm.cpp',
-  'cpu/vector/optimizers.cpp', 'cpu/vector/random.cpp', 'cpu/vector/recurrence.cpp', 'cpu/vector/rotary.cpp',
+  'cpu/vector/optimizers.cpp', 'cpu/vector/product_sums.cpp',
+  'cpu/vector/random.cpp', 'cpu/vector/recurrence.cpp', 'cpu/vector/rotary.cpp',
   'cpu/vector/rounded.cpp', 'cpu/vector/sequence_pooling.cpp', 'cpu/vector/softmax.cpp')

@@ -34,6 +34,17 @@ struct SgdStep;
 struct AdamStep;
 struct RmspropStep;
 
+// out = addend + a * b, summed over any dims that `out` is broadcast along, and then `addend` is `out`. Both
+// are contiguous. Along the last dim that is longer than 1, one factor has a stride of 1, and the other 1 or
+// 0.
+struct ProductSum {
+  const View& out;
+  const View& a;
+  const View& b;
+  const View& addend;
+  bool zero_wins;  // a 0 in `a` gives 0, whatever `b` holds
+};
+
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
@@ -56,6 +67,9 @@ class FusedKernels {
   virtual void tail_backward(const LinearTail& tail, const LinearTailGradients& gradients) {
     refuse_missing("tail_backward");
   }
+
+  // Only a trace asks for this, and only of the CPU.
+  virtual void add_products(const ProductSum& problem) { refuse_missing("add_products"); }
 
   virtual bool softmax(Rows rows, bool log, void* output, const void* input) { return false; }
   virtual void softmax_backward(Rows rows, bool log, void* grad_input, const void* grad_output,

@@ -1,10 +1,12 @@
-"""Times cells that are written with `scan`, as multiples of the time of nn::LSTM."""
+"""Times cells that are written with `scan`: small ones beside nn::LSTM, and large ones beside PyTorch."""
 
 import argparse
 import subprocess
 from pathlib import Path
 
+import chunked_cells
 import programs
+import torch
 
 TARGETS = {
     ("scan_lstm", 32): 1.8,
@@ -12,6 +14,18 @@ TARGETS = {
     ("scan_lstm", 256): 1.3,
     ("scan_norm_lstm", 128): 1.5,
 }
+
+
+def compare_large_cells(build: Path) -> None:
+    program = programs.program(build, "large_cells")
+    torch.set_flush_denormal(True)
+    print(f"\n{'cell':<10}{'threads':>8}{'ms':>9}{'peak MB':>9}{'PyTorch ms':>12}")
+    for threads in (1, 2):
+        torch.set_num_threads(threads)
+        for name in ("delta", "gla", "mamba"):
+            ours, peak = map(float, subprocess.check_output([program, name, str(threads)]).split())
+            theirs = chunked_cells.best_seconds(name)
+            print(f"{name:<10}{threads:>8}{ours * 1e3:>9.1f}{peak:>9.0f}{theirs * 1e3:>12.1f}")
 
 
 def main() -> None:
@@ -31,6 +45,7 @@ def main() -> None:
         target = TARGETS.get((name, int(width)))
         verdict = f"{target:>8}  {'met' if ratio <= target else 'missed'}" if target else ""
         print(f"{name:<18}{width:>6}{float(seconds) * 1e3:>9.3f}{ratio:>8.2f}{verdict}")
+    compare_large_cells(options.build)
 
 
 if __name__ == "__main__":

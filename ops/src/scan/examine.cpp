@@ -97,47 +97,48 @@ class Examination {
   std::list<RecordedStep> probes_;
 };
 
-// The derivative decides which of the step's buffers are kept for every token.
-void keep_what_is_read(Trace& trace, const Recording& derivative, std::size_t token_inputs) {
-  for (const KernelCall& call : derivative.calls) {
-    for (const BufferId id : call.buffers) {
-      if (id < derivative.inherited && trace.buffers[id].kind == Buffer::Kind::per_row)
-        trace.buffers[id].is_kept = true;
-    }
-  }
-  // A state that only passes through is the same at every step.
-  for (std::size_t i = 1; i < trace.results.size(); ++i) {
-    if (trace.results[i] == token_inputs + i - 1) trace.buffers[trace.results[i]].is_kept = false;
-  }
+// Throws `Untraceable`.
+const Recording& examined(const MultiScanFunction& step, const ScanInputs& inputs, RecordedStep& recorded,
+                          const Recording& first) {
+  recorded.differentiate();
+  std::string obstacle = Examination(step, inputs, recorded).obstacle(first);
+  if (!obstacle.empty()) throw Untraceable{std::move(obstacle)};
+  return recorded.recording;
+}
+
+Trace trace_of_step(RecordedStep& step, const StepSizes& sizes) {
+  merge_products(step.recording, sizes, step.derivative ? &step.derivative->recording : nullptr);
+  return {step.recording, step.outputs.size(), sizes.large_row_bytes};
 }
 
 }  // namespace
 
-TracedStep::TracedStep(const MultiScanFunction& step, const ScanInputs& inputs)
-    : recorded(step, inputs, dummy_rows, StepNumber::any) {}
-
-std::unique_ptr<TracedStep> trace_step(const MultiScanFunction& step, const ScanInputs& inputs,
-                                       const Recording& first) {
-  auto traced = std::make_unique<TracedStep>(step, inputs);
-  RecordedStep& recorded = traced->recorded;
-  recorded.differentiate();
-  std::string obstacle = Examination(step, inputs, recorded).obstacle(first);
-  if (!obstacle.empty()) throw Untraceable{std::move(obstacle)};
-
-  Trace& trace = traced->trace.emplace(recorded.recording, recorded.outputs.size());
-  if (recorded.derivative) {
-    keep_what_is_read(trace, recorded.derivative->recording, recorded.token_inputs);
-    trace_derivative(*traced, *recorded.derivative);
-    recorded.derivative.reset();
+TracedStep::TracedStep(const MultiScanFunction& step, const ScanInputs& inputs, const Recording& first)
+    : recorded(step, inputs, dummy_rows, StepNumber::any),
+      sizes(examined(step, inputs, recorded, first)),
+      trace(trace_of_step(recorded, sizes)) {
+  std::vector<Carry> states;
+  for (std::size_t i = 1; i < trace.results.size(); ++i) {
+    const Carry state = states.emplace_back(Carry{recorded.token_inputs + i - 1, trace.results[i]});
+    if (state.in == state.out) trace.buffers[state.in].home = Home::sequence;
   }
-  return traced;
+  if (!recorded.derivative) return;
+  recomputation = Recomputation(trace, states, recorded.derivative->recording, sizes);
+  trace_of(*recorded.derivative);
+  recorded.derivative.reset();
 }
 
-Trace trace_derivative(const TracedStep& step, RecordedDerivative& derivative) {
+Trace TracedStep::trace_of(RecordedDerivative& derivative) const {
   Recording& recording = derivative.recording;
   if (!recording.obstacle.empty()) throw Untraceable{recording.obstacle};
-  if (step.recorded.has_custom_derivative) require_linear(recording);
-  return {recording, step.recorded.row_inputs(), &step.trace.value()};
+  if (recorded.has_custom_derivative) require_linear(recording);
+  for (const KernelCall& call : recording.calls) {
+    if (!std::ranges::all_of(call.buffers, [&](BufferId id) { return recomputation.provides(id); })) {
+      call.refuse("reads a tensor that it did not read before");
+    }
+  }
+  merge_products(recording, sizes);
+  return {recording, recorded.row_inputs(), sizes.large_row_bytes, &trace};
 }
 
 }  // namespace weft::detail::loops

@@ -27,6 +27,10 @@ using BitSet = unsigned;
 
 constexpr BitSet bits(std::integral auto... members) { return ((1U << members) | ... | 0U); }
 
+inline bool runs_along(const View& view, std::int64_t axis) {
+  return view.data != nullptr && axis <= view.shape.size() && view.shape[view.shape.size() - axis] > 1;
+}
+
 // The op, as the user called it, that asked for a kernel.
 struct Caller {
   const char* name = "the step";

@@ -7,136 +7,188 @@
 namespace weft::detail::loops {
 namespace {
 
-// An odd number of cache lines, so that buffers of like sizes do not fall into the same cache sets.
-std::int64_t room_for(std::int64_t bytes) {
-  constexpr std::int64_t line = 64;
-  return ((bytes + line - 1) / line | 1) * line;
-}
-
-void point_at(KernelCall& call, const Frame& frame, std::size_t run, const Run::Step& step) {
+void resize(KernelCall& call, std::int64_t rows) {
   for (const KernelCall::Binding& binding : call.bindings) {
+    if (binding.size_per_row == 0) continue;
     View& view = call.views[binding.view];
-    view.shape[binding.dim] = step.rows * binding.size_per_row;
-    view.numel = step.rows * binding.numel_per_row;
-    if (binding.buffer != no_buffer)
-      view.data = frame.rows_of(binding.buffer, run).at(step.place) + binding.offset;
+    view.shape[binding.dim] = rows * binding.size_per_row;
+    view.numel = rows * binding.numel_per_row;
   }
 }
 
-// Moves rows between the tensors outside the loop and the buffers inside it.
-class RowMover {
- public:
-  RowMover(const Trace& trace, const Frame& frame, std::size_t run)
-      : trace_(trace), frame_(frame), run_(run) {}
+template <class PlaceOf>
+void point(KernelCall& call, const PlaceOf& place_of) {
+  for (const KernelCall::Binding& binding : call.bindings) {
+    if (binding.buffer != no_buffer)
+      call.views[binding.view].data = place_of(binding.buffer) + binding.offset;
+  }
+}
 
-  // These move the step's rows from `first` on. `numbers` says which row of the tensor each is.
-  void read(const Port& port, const std::int64_t* numbers, const Run::Step& step, std::int64_t first) const {
-    if (port.in == no_buffer) return;
-    const std::int64_t bytes = trace_.buffers[port.in].row_bytes;
-    std::byte* inside = frame_.rows_of(port.in, run_).at(step.place);
-    const std::byte* outside = view_of(port.rows).as<std::byte>();
-    for (std::int64_t row = first; row < step.rows; ++row) {
-      std::memcpy(inside + row * bytes, outside + numbers[row] * bytes, bytes);
+std::vector<Ring> rings_for(const Replay& replay) {
+  std::vector<Ring> rings;
+  if (replay.time == Time::backward) {
+    for (const Carry state : replay.recomputation.states)
+      rings.push_back({state.out, segment_steps + 1, state.in});
+    for (const BufferId id : replay.recomputation.read) rings.push_back({id, segment_steps});
+  }
+  auto is_passing = [&](BufferId id) {
+    return id != no_buffer && replay.trace.buffers[id].home == Home::step;
+  };
+  for (const Port& state : replay.states) {
+    const bool is_taken = std::ranges::count(rings, state.out, &Ring::buffer) > 0;
+    if (is_passing(state.in) && is_passing(state.out) && state.in != state.out && !is_taken) {
+      rings.push_back({state.out, 2, state.in});
+    }
+  }
+  return rings;
+}
+
+// The time loops of one thread.
+class ThreadLoops {
+ public:
+  ThreadLoops(const Replay& replay, Frame& frame)
+      : replay_(replay),
+        frame_(frame),
+        numbers_(view_of(replay.schedule.numbers).as<std::int64_t>()),
+        draws_(std::ssize(replay.schedule.streams) / replay.schedule.layout.max_length()),
+        step_{replay.trace.in_loop},
+        again_{replay.time == Time::backward ? replay.recomputation.calls : std::vector<KernelCall>()},
+        given_(replay.states.size()) {}
+
+  void run(const Run& run) {
+    const std::int64_t steps = std::ssize(run.steps);
+    const bool is_forward = replay_.time == Time::forward;
+    std::int64_t rows_before = 0;
+    for (std::int64_t i = 0; i < steps; ++i) {
+      const std::int64_t time = is_forward ? i : steps - 1 - i;
+      const auto [rows, first_number, place] = run.steps[time];
+      if (!again_.calls.empty() && (i == 0 || (time + 1) % segment_steps == 0)) recompute_up_to(run, time);
+      frame_.move_to(run, time);
+      carry_states(run, rows_before, rows);
+      if (is_forward && time % segment_steps == 0) copy_checkpoints(run, time);
+
+      for (const Port& tokens : replay_.tokens) read(tokens, numbers_ + first_number, 0, rows);
+      call(step_, run, time);
+      for (const Port& tokens : replay_.tokens) {
+        if (tokens.out != no_buffer) write(tokens, frame_.at(tokens.out), numbers_ + first_number, 0, rows);
+      }
+      for (std::size_t k = 0; k < given_.size(); ++k) given_[k] = frame_.at(replay_.states[k].out);
+      rows_before = rows;
+    }
+    carry_states(run, rows_before, 0);
+  }
+
+ private:
+  // A copy of some calls, which this thread points at its own rows.
+  struct Program {
+    std::vector<KernelCall> calls;
+    std::int64_t rows = 0;
+  };
+
+  std::int64_t row_bytes(BufferId id) const { return replay_.trace.buffers[id].row_bytes; }
+
+  void call(Program& program, const Run& run, std::int64_t time) const {
+    const std::int64_t rows = run.steps[time].rows;
+    const bool is_resized = std::exchange(program.rows, rows) != rows;
+    for (KernelCall& call : program.calls) {
+      if (is_resized) resize(call, rows);
+      point(call, [&](BufferId id) { return frame_.at(id); });
+      if (!call.draw) {
+        call.kernel(call.views.data());
+        continue;
+      }
+      // These rows' part of what the plain loop would draw for all.
+      Draw draw = *call.draw;
+      draw.stream = replay_.schedule.streams[time * draws_ + draw.stream.stream];
+      draw.first = run.first_slot * call.bindings[0].numel_per_row;
+      cpu_device().backend().random(draw, call.views[0]);
     }
   }
 
-  void write(const Port& port, const std::int64_t* numbers, const Run::Step& step, std::int64_t first) const {
-    if (port.out == no_buffer) return;
-    const std::int64_t bytes = trace_.buffers[port.out].row_bytes;
-    const std::byte* inside = frame_.rows_of(port.out, run_).at(step.place);
+  // These move the step's rows from `first` up to `end`. `numbers` says which row of the tensor each is.
+  void read(const Port& port, const std::int64_t* numbers, std::int64_t first, std::int64_t end) const {
+    if (port.in == no_buffer) return;
+    const std::int64_t bytes = row_bytes(port.in);
+    const std::byte* outside = view_of(port.rows).as<std::byte>();
+    for (std::int64_t row = first; row < end; ++row) {
+      std::memcpy(frame_.at(port.in) + row * bytes, outside + numbers[row] * bytes, bytes);
+    }
+  }
+
+  void write(const Port& port, const std::byte* inside, const std::int64_t* numbers, std::int64_t first,
+             std::int64_t end) const {
+    const std::int64_t bytes = row_bytes(port.out);
     std::byte* outside = view_of(port.rows).as<std::byte>();
-    for (std::int64_t row = first; row < step.rows; ++row) {
+    for (std::int64_t row = first; row < end; ++row) {
       std::memcpy(outside + numbers[row] * bytes, inside + row * bytes, bytes);
     }
   }
 
-  void carry(const Port& port, const Run::Step& from, const Run::Step& to) const {
-    if (port.in == no_buffer || port.out == no_buffer) return;
-    const std::byte* given = frame_.rows_of(port.out, run_).at(from.place);
-    std::byte* taken = frame_.rows_of(port.in, run_).at(to.place);
-    const std::int64_t bytes = std::min(from.rows, to.rows) * trace_.buffers[port.in].row_bytes;
-    if (given != taken) std::memcpy(taken, given, bytes);
-  }
-
- private:
-  const Trace& trace_;
-  const Frame& frame_;
-  std::size_t run_;
-};
-
-void replay_run(const Replay& replay, std::size_t run) {
-  const std::int64_t* table = view_of(replay.numbers).as<std::int64_t>();
-  const std::int64_t first_slot = replay.runs[run].first_slot;
-  const std::int64_t* sequences = table + first_slot;
-  const std::vector<Run::Step>& steps = replay.runs[run].steps;
-  const RowMover mover(replay.trace, replay.frame, run);
-  std::vector<KernelCall> calls = replay.trace.in_loop;  // each thread points them at its own rows
-  const RandomState* stream = replay.streams.data();
-
-  Run::Step before{};
-  for (std::size_t i = 0; i < steps.size(); ++i) {
-    const Run::Step& step = steps[replay.time == Time::forward ? i : steps.size() - 1 - i];
-    for (const Port& state : replay.states) {
-      mover.write(state, sequences, before, step.rows);
-      mover.carry(state, before, step);
-      mover.read(state, sequences, step, before.rows);
-    }
-    for (const Port& tokens : replay.tokens) mover.read(tokens, table + step.first_number, step, 0);
-    for (KernelCall& call : calls) {
-      point_at(call, replay.frame, run, step);
-      if (call.draw) {
-        call.draw->stream = *stream++;
-        call.draw->first = first_slot * call.bindings[0].numel_per_row;
-        cpu_device().backend().random(*call.draw, call.views[0]);
-      } else {
-        call.kernel(call.views.data());
+  // Rows that have ended go out, rows that go on are carried, and rows that begin come in.
+  void carry_states(const Run& run, std::int64_t rows_before, std::int64_t rows) const {
+    const std::int64_t* sequences = numbers_ + run.first_slot;
+    const std::int64_t carried = std::min(rows_before, rows);
+    for (std::size_t k = 0; k < given_.size(); ++k) {
+      const Port& state = replay_.states[k];
+      write(state, given_[k], sequences, rows, rows_before);
+      if (carried > 0 && state.in != no_buffer && given_[k] != frame_.at(state.in)) {
+        std::memcpy(frame_.at(state.in), given_[k], carried * row_bytes(state.in));
       }
+      read(state, sequences, rows_before, rows);
     }
-    for (const Port& tokens : replay.tokens) mover.write(tokens, table + step.first_number, step, 0);
-    before = step;
   }
-  for (const Port& state : replay.states) mover.write(state, sequences, before, 0);
-}
+
+  // Saves the states that the backward pass will start a segment from, or restores them.
+  void copy_checkpoints(const Run& run, std::int64_t time) const {
+    for (const Carry state : replay_.recomputation.states) {
+      const std::int64_t bytes = row_bytes(state.in);
+      std::byte* from = frame_.at(state.in);
+      std::byte* to =
+          replay_.kept.first_row(state.in) + replay_.kept.checkpoint_row(time, run.first_slot) * bytes;
+      if (replay_.time == Time::backward) std::swap(from, to);
+      std::memcpy(to, from, run.steps[time].rows * bytes);
+    }
+  }
+
+  void recompute_up_to(const Run& run, std::int64_t last) {
+    for (std::int64_t time = last - last % segment_steps; time <= last; ++time) {
+      frame_.move_to(run, time);
+      if (time % segment_steps == 0) copy_checkpoints(run, time);
+      call(again_, run, time);
+    }
+  }
+
+  const Replay& replay_;
+  Frame& frame_;
+  const std::int64_t* numbers_;
+  std::int64_t draws_;  // in each step
+  Program step_;
+  Program again_;                        // recomputes
+  std::vector<const std::byte*> given_;  // where the last step left each state
+};
 
 }  // namespace
 
-Frame::Frame(const Trace& trace, const Runs& runs, const Frame* earlier)
-    : rows_(earlier != nullptr ? earlier->rows_ : std::vector<std::vector<Rows>>(runs.size())) {
-  for (std::vector<Rows>& own : rows_) own.resize(trace.buffers.size());
+void Replay::run() const {
+  const std::vector<Ring> rings = rings_for(*this);
+  std::vector<std::optional<Frame>> frames(schedule.runs.size());
+  cpu_device().backend().run_side_by_side(std::ssize(frames), [&](std::int64_t thread) {
+    const Runs& runs = schedule.runs[thread];
+    ThreadLoops loops(*this, frames[thread].emplace(trace, kept, rings, runs.front().slots));
+    for (const Run& run : runs) loops.run(run);
+  });
 
-  // Gives memory to the buffers that lack it, for the runs from `first` up to `end`.
-  auto provide = [&](bool is_kept, std::int64_t rows, std::size_t first, std::size_t end) {
-    std::vector<std::pair<BufferId, std::int64_t>> offsets;
-    std::int64_t bytes = 0;
-    for (BufferId id = 0; id < trace.buffers.size(); ++id) {
-      const Buffer& buffer = trace.buffers[id];
-      if (buffer.kind != Buffer::Kind::per_row || buffer.is_kept != is_kept || rows_[first][id].first)
-        continue;
-      offsets.emplace_back(id, bytes);
-      bytes += room_for(rows * buffer.row_bytes);
-    }
-    std::byte* memory =
-        view_of(memory_.emplace_back(allocate({bytes}, DType::boolean, cpu_device()))).as<std::byte>();
-    for (const auto& [id, offset] : offsets) {
-      for (std::size_t run = first; run < end; ++run) {
-        rows_[run][id] = {memory + offset, is_kept ? trace.buffers[id].row_bytes : 0};
-      }
-    }
-  };
-  const Run::Step& last = runs.back().steps.back();
-  provide(true, last.place + last.rows, 0, runs.size());
-  for (std::size_t run = 0; run < runs.size(); ++run) provide(false, runs[run].slots, run, run + 1);
-}
-
-void Replay::run_loops() const {
-  cpu_device().backend().run_side_by_side(std::ssize(runs),
-                                          [&](std::int64_t run) { replay_run(*this, run); });
-}
-
-void replay_sums(Trace& trace, const Frame& frame, std::int64_t tokens) {
   for (KernelCall& call : trace.after_loop) {
-    point_at(call, frame, 0, {.rows = tokens, .first_number = 0, .place = 0});
-    call.kernel(call.views.data());
+    resize(call, schedule.layout.tokens());
+    if (call.name != Trace::adds_each_thread) {
+      point(call, [&](BufferId id) { return kept.first_row(id); });
+      call.kernel(call.views.data());
+      continue;
+    }
+    for (const std::optional<Frame>& frame : frames) {
+      point(call, [&](BufferId id) { return frame->at(id); });
+      call.kernel(call.views.data());
+    }
   }
 }
 

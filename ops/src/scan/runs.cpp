@@ -1,5 +1,6 @@
 #include "ops/src/scan/runs.hpp"
 
+#include <algorithm>
 #include <numeric>
 
 namespace weft::detail::loops {
@@ -21,30 +22,50 @@ std::vector<std::int64_t> first_slots(const SequenceLayout& layout, std::int64_t
   return firsts;
 }
 
-}  // namespace
-
-Runs runs_for(const SequenceLayout& layout, std::int64_t threads, std::int64_t tokens_worth_a_step) {
+// One run for each thread. A step costs as much as several tokens, so the longest sequences share one run,
+// and no other has to take as many steps.
+std::vector<std::int64_t> balanced_first_slots(const SequenceLayout& layout, std::int64_t threads,
+                                               std::int64_t tokens_worth_a_step) {
   // No run can be cheaper than the longest sequence alone.
   std::int64_t low = (tokens_worth_a_step + 1) * layout.max_length();
   std::int64_t high = low + layout.tokens();
   while (threads > 1 && low < high) {
     const std::int64_t middle = std::midpoint(low, high);
-    std::ssize(first_slots(layout, tokens_worth_a_step, middle)) <= threads ? high = middle
-                                                                            : low = middle + 1;
+    if (std::ssize(first_slots(layout, tokens_worth_a_step, middle)) <= threads) {
+      high = middle;
+    } else {
+      low = middle + 1;
+    }
   }
-  std::vector<std::int64_t> firsts = first_slots(layout, tokens_worth_a_step, high);
+  return first_slots(layout, tokens_worth_a_step, high);
+}
+
+}  // namespace
+
+std::vector<Runs> runs_for(const SequenceLayout& layout, std::int64_t threads,
+                           std::int64_t tokens_worth_a_step, std::int64_t most_slots) {
+  std::vector<std::int64_t> firsts;
+  if (most_slots >= layout.size() / threads + 1) {
+    firsts = balanced_first_slots(layout, threads, tokens_worth_a_step);
+  } else {
+    for (std::int64_t slot = 0; slot < layout.size(); slot += most_slots) firsts.push_back(slot);
+  }
+  std::vector<Runs> runs(std::min(threads, std::ssize(firsts)));
+  std::vector<std::int64_t> tokens(runs.size());
   firsts.push_back(layout.size());
 
-  Runs runs;
   std::int64_t place = 0;
   for (std::size_t i = 0; i + 1 < firsts.size(); ++i) {
-    Run& run = runs.emplace_back(Run{firsts[i], firsts[i + 1] - firsts[i]});
+    const std::size_t idlest = i < runs.size() ? i : std::ranges::min_element(tokens) - tokens.begin();
+    Run& run = runs[idlest].emplace_back(Run{firsts[i], firsts[i + 1] - firsts[i]});
     std::int64_t first_number = layout.size() + run.first_slot;
     for (const std::int64_t running : layout.batch_sizes()) {
       if (running <= run.first_slot) break;
-      run.steps.push_back({std::min(run.slots, running - run.first_slot), first_number, place});
+      const std::int64_t rows = std::min(run.slots, running - run.first_slot);
+      run.steps.push_back({rows, first_number, place});
       first_number += running;
-      place += run.steps.back().rows;
+      place += rows;
+      tokens[idlest] += rows;
     }
   }
   return runs;

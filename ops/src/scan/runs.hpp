@@ -18,10 +18,11 @@ struct Run {
   std::vector<Step> steps{};
 };
 
+// What one thread runs, one after another. None has more slots than the first.
 using Runs = std::vector<Run>;
 
-// At most one run for each thread, of about equal cost. A step costs as much as several tokens, so the
-// longest sequences share one run, and no other has to take as many steps.
-Runs runs_for(const SequenceLayout& layout, std::int64_t threads, std::int64_t tokens_worth_a_step);
+// Runs of at most `most_slots` for each thread that is worth using, at about equal cost.
+std::vector<Runs> runs_for(const SequenceLayout& layout, std::int64_t threads,
+                           std::int64_t tokens_worth_a_step, std::int64_t most_slots);
 
 }  // namespace weft::detail::loops

@@ -77,7 +77,7 @@ ScanResult detail::scan_several(const MultiScanFunction& step, const std::vector
   if (!first.obstacle.empty()) return untraced(*loop, first.obstacle);
   std::shared_ptr<loops::TracedStep> traced;
   try {
-    traced = trace_step(step, inputs, first);
+    traced = std::make_shared<loops::TracedStep>(step, inputs, first);
   } catch (const loops::Untraceable& obstacle) {
     return untraced(*loop, obstacle.reason);
   }

@@ -15,10 +15,6 @@ using Kind = Buffer::Kind;
 constexpr const char* mixes_rows = "mixes rows";
 constexpr const char* moves_rows = "indexes the rows, or moves them out of the first dim";
 
-bool runs_along(const View& view, std::int64_t axis) {
-  return view.data != nullptr && axis <= view.shape.size() && view.shape[view.shape.size() - axis] > 1;
-}
-
 // The first rows of a buffer, in the widest elements that fit.
 View whole_rows(const Buffer& buffer, std::int64_t rows) {
   DType dtype = DType::boolean;
@@ -28,6 +24,8 @@ View whole_rows(const Buffer& buffer, std::int64_t rows) {
 }
 
 void copy_kernel(const View* views) { cpu_device().backend().copy(views[0], views[1]); }
+
+void add_kernel(const View* views) { cpu_device().backend().accumulate(views[0], views[1]); }
 
 // A constant may have a row for each row of the step, as `zeros_like(tokens)` has, but no other use for their
 // number.
@@ -41,7 +39,16 @@ void require_same_for_any_rows(const KernelCall& call) {
 
 }  // namespace
 
-Trace::Trace(Recording& recording, std::size_t row_results, const Trace* earlier) : recording_(recording) {
+KernelCall clearing(const View& out, BufferId buffer) {
+  static constexpr std::int64_t zero = 0;
+  View zeros = packed(&zero, out.dtype, {});
+  zeros.immediate = true;
+  return {.name = "copy", .views = {out, zeros}, .kernel = copy_kernel, .buffers = {buffer, no_buffer}};
+}
+
+Trace::Trace(Recording& recording, std::size_t row_results, std::int64_t large_row_bytes,
+             const Trace* earlier)
+    : recording_(recording), large_row_bytes_(large_row_bytes) {
   buffers.reserve(recording.buffer_count());
   if (earlier != nullptr) buffers = earlier->buffers;
   for (BufferId id = recording.inherited; id < recording.buffer_count(); ++id) {
@@ -105,6 +112,7 @@ void Trace::add(KernelCall call) {
     if (is(Kind::constant, id)) buffers[id].is_read_later = true;
   }
   if (kind == Kind::per_row) return in_loop.push_back(std::move(call));
+  if (has_large_terms(call)) return sum_in_loop(std::move(call));
   after_loop.push_back(std::move(call));
   for (const KernelCall::Binding& binding : after_loop.back().bindings) {
     if (binding.buffer != no_buffer) keep_for_sums(binding.buffer);
@@ -201,24 +209,72 @@ void Trace::copy_rows(BufferId to, BufferId from, bool repeats_first) {
   if (!repeats_first) call.bindings.push_back({1, 0, 1, out.shape[1], from});
 }
 
+bool Trace::has_large_terms(const KernelCall& sum) const {
+  std::int64_t row_bytes = 0;
+  for (const KernelCall::Binding& binding : sum.bindings) {
+    if (binding.buffer == no_buffer || buffers[binding.buffer].home == Home::token) continue;
+    row_bytes = std::max(row_bytes, buffers[binding.buffer].row_bytes);
+  }
+  for (std::size_t i = 0; i < sum.outputs; ++i) {
+    if (sum.buffers[i] == no_buffer) continue;
+    const bool can_add = (sum.adds && i == 0) || recording_.is_whole(sum, i);
+    if (!can_add || buffers[sum.buffers[i]].bytes > rows_worth_a_weight * row_bytes) return false;
+  }
+  return row_bytes >= large_row_bytes_;
+}
+
+// Each thread adds to a total of its own, and those are added to the sum's outputs after the loop.
+void Trace::sum_in_loop(KernelCall sum) {
+  std::vector<KernelCall> additions;
+  for (std::size_t i = 0; i < sum.outputs; ++i) {
+    const BufferId out = sum.buffers[i];
+    if (out == no_buffer) continue;
+    const DType dtype = sum.views[i].dtype;
+    const View whole = packed(buffers[out].data, dtype, {buffers[out].bytes / element_size(dtype)});
+    const KernelCall addition{
+        .name = "add", .views = {whole, whole}, .kernel = add_kernel, .caller = sum.caller};
+    const BufferId total = add_thread_buffer(out);
+    BufferId written = total;
+    if (!sum.adds || i > 0) {
+      written = add_thread_buffer(out);
+      additions.emplace_back(addition).bindings = {{0, 0, 0, 0, total}, {1, 0, 0, 0, written}};
+      after_loop.emplace_back(clearing(whole, out)).caller = sum.caller;
+    }
+    sum.bindings.push_back({i, 0, 0, 0, written, recording_.offset_of(sum, i)});
+    KernelCall& last = after_loop.emplace_back(addition);
+    last.name = adds_each_thread;
+    last.bindings = {{1, 0, 0, 0, total}};
+  }
+  in_loop.push_back(std::move(sum));
+  std::ranges::move(additions, std::back_inserter(in_loop));
+}
+
+BufferId Trace::add_thread_buffer(BufferId like) {
+  buffers.push_back(buffers[like]);
+  buffers.back().home = Home::thread;
+  return buffers.size() - 1;
+}
+
 // The calls after the loop read this buffer's rows of every step.
 void Trace::keep_for_sums(BufferId id) {
-  if (id < recording_.inherited && !buffers[id].is_kept) return snapshot(id);
-  buffers[id].is_kept = buffers[id].is_read_later = true;
+  if (id < recording_.inherited && buffers[id].home != Home::token) return snapshot(id);
+  buffers[id].home = Home::token;
+  buffers[id].is_read_later = true;
 }
 
 // Has the calls after the loop read a copy of the buffer as it is now.
 void Trace::snapshot(BufferId id) {
   const BufferId copy = buffers.size();
   buffers.push_back(buffers[id]);
-  buffers[copy].is_kept = true;
+  buffers[copy].home = Home::token;
   copy_rows(copy, id, false);
   for (KernelCall& call : after_loop) {
     for (KernelCall::Binding& binding : call.bindings) {
       if (binding.buffer == id) binding.buffer = copy;
     }
   }
-  buffers[id].is_kept = buffers[id].is_read_later = false;
+  if (buffers[id].home == Home::token) buffers[id].home = Home::step;
+  buffers[id].is_read_later = false;
 }
 
 void Trace::note_write(const KernelCall& call, std::size_t view, Kind kind) {

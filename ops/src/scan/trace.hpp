@@ -9,6 +9,14 @@
 
 namespace weft::detail::loops {
 
+// What a buffer has memory for while the trace is repeated.
+enum class Home : std::uint8_t {
+  step,      // the rows of one step at a time
+  token,     // a row for every token
+  sequence,  // a row for every sequence, as a state that only passes through
+  thread,    // no rows: a sum that each thread adds to
+};
+
 struct Buffer {
   enum class Kind : std::uint8_t { constant, per_row, total };
 
@@ -18,14 +26,26 @@ struct Buffer {
   Kind kind = Kind::constant;
   bool is_written = false;
   bool is_read_later = false;  // as it is now, by a call that has yet to run
-  bool is_kept = false;        // has rows for every token, rather than for one step at a time
+  Home home = Home::step;
+  bool is_recomputed = false;  // by the backward pass
 };
+
+// A call that fills a view with zeros.
+KernelCall clearing(const View& out, BufferId buffer);
 
 class Trace {
  public:
+  // Touching a weight at each step pays while a row is at most this many times smaller.
+  static constexpr std::int64_t rows_worth_a_weight = 64;
+
+  // The name of a call after the loop that runs once for each thread.
+  static constexpr std::string_view adds_each_thread = "add_each_thread";
+
   // Takes the recording's calls, and needs its memory. The trace of a derivative continues that of its step.
   // The first `row_results` of the results get rows in the loop, even if they are constants.
-  Trace(Recording& recording, std::size_t row_results, const Trace* earlier = nullptr);
+  // A sum of rows that are large is added up as the loop goes, as keeping its terms would take too much.
+  Trace(Recording& recording, std::size_t row_results, std::int64_t large_row_bytes,
+        const Trace* earlier = nullptr);
 
   // Lays out each weight once for the product kernel, which for a few rows costs more than the arithmetic.
   void lay_out_weights();
@@ -44,11 +64,15 @@ class Trace {
   void bind(KernelCall& call, std::int64_t axis);
   void give_rows(const KernelCall& call, std::size_t view);
   void copy_rows(BufferId to, BufferId from, bool repeats_first);
+  bool has_large_terms(const KernelCall& sum) const;
+  void sum_in_loop(KernelCall sum);
+  BufferId add_thread_buffer(BufferId like);
   void keep_for_sums(BufferId id);
   void snapshot(BufferId id);
   void note_write(const KernelCall& call, std::size_t view, Buffer::Kind kind);
 
   const Recording& recording_;
+  std::int64_t large_row_bytes_;
   std::vector<Tensor> layouts_;
 };
 

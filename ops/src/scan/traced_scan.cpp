@@ -11,10 +11,11 @@ namespace {
 // The fixed cost of a step is that of this many elements of state.
 constexpr std::int64_t elements_worth_a_step = 128;
 
-Runs runs_of(const ScanInputs& inputs) {
+std::vector<Runs> runs_of(const TracedStep& step, const ScanInputs& inputs) {
   std::int64_t state_size = 1;
   for (const Tensor& state : inputs.state) state_size += state.numel() / state.size(0);
-  return runs_for(inputs.layout, num_threads(), 1 + elements_worth_a_step / state_size);
+  return runs_for(inputs.layout, num_threads(), 1 + elements_worth_a_step / state_size,
+                  rows_that_fit_cache(step.trace, step.sizes));
 }
 
 // The streams that the plain loop would take. Its first step has taken its own.
@@ -31,10 +32,8 @@ std::vector<RandomState> streams_for(const Recording& first, std::int64_t steps)
 // All that a traced scan leaves for its backward pass.
 struct ScanDerivative {
   std::shared_ptr<const TracedStep> step;
-  SequenceLayout layout;
-  Tensor numbers;
-  Runs runs;
-  Frame frame;  // holds, for every token, what the derivative reads
+  Schedule schedule;
+  KeptRows kept;
 
   void operator()(Backward& back, const Tensors& grads, JointNode& /*node*/) const {
     check(!back.is_recorded(),
@@ -46,7 +45,7 @@ struct ScanDerivative {
     RecordedDerivative derivative(step->recorded, std::move(is_used));
     if (derivative.recording.error) std::rethrow_exception(derivative.recording.error);
     try {
-      Trace trace = trace_derivative(*step, derivative);
+      Trace trace = step->trace_of(derivative);
       trace.lay_out_weights();
       replay(back, grads, derivative, trace);
     } catch (const Untraceable& obstacle) {
@@ -57,8 +56,9 @@ struct ScanDerivative {
 
   void replay(Backward& back, const Tensors& grads, RecordedDerivative& derivative, Trace& trace) const {
     const RecordedStep& recorded = step->recorded;
-    const Frame own_frame(trace, runs, &frame);
-    Replay loops{trace, own_frame, runs, numbers, Time::backward};
+    const SequenceLayout& layout = schedule.layout;
+    const KeptRows all_kept(trace, layout, kept);
+    Replay loops{Time::backward, trace, step->recomputation, schedule, all_kept};
     loops.tokens.push_back({.rows = compact(grads[0]), .in = derivative.starts[0]});
 
     Tensors gradients(recorded.row_inputs());
@@ -77,8 +77,7 @@ struct ScanDerivative {
       loops.states.push_back({gradients[input], derivative.starts[i], trace.results[input]});
     }
 
-    loops.run_loops();
-    replay_sums(trace, own_frame, layout.tokens());
+    loops.run();
     loops.tokens.clear();  // so that the pass may add into the gradients
     loops.states.clear();
     std::ranges::move(derivative.captured, std::back_inserter(gradients));
@@ -91,12 +90,12 @@ struct ScanDerivative {
 ScanResult traced_scan(const std::shared_ptr<TracedStep>& step, const ScanInputs& inputs,
                        const Recording& first) {
   const RecordedStep& recorded = step->recorded;
-  Trace& trace = step->trace.value();
+  Trace& trace = step->trace;
   trace.lay_out_weights();
-  Runs runs = runs_of(inputs);
-  Frame frame(trace, runs);
-  Replay loops{trace, frame, runs, inputs.numbers, Time::forward};
-  loops.streams = streams_for(first, inputs.layout.max_length());
+  Schedule schedule{inputs.layout, inputs.numbers, runs_of(*step, inputs),
+                    streams_for(first, inputs.layout.max_length())};
+  KeptRows kept(trace, inputs.layout, step->recomputation.states);
+  Replay loops{Time::forward, trace, step->recomputation, schedule, kept};
 
   const View& output = recorded.result_views[0];
   Tensors results{allocate(with_size(output.shape, 0, inputs.layout.tokens()), output.dtype, cpu_device())};
@@ -107,16 +106,15 @@ ScanResult traced_scan(const std::shared_ptr<TracedStep>& step, const ScanInputs
     loops.states.push_back({unrecorded_copy(state, state.dtype()), input++, trace.results[results.size()]});
     results.push_back(loops.states.back().rows);
   }
-  loops.run_loops();
+  loops.run();
 
   Tensors sources = inputs.tokens;
   sources.insert(sources.end(), inputs.state.begin(), inputs.state.end());
   for (const Ref<Node>& captured : std::span(recorded.inputs).subspan(recorded.row_inputs())) {
     sources.push_back(handle_with_node(results[0], *captured));
   }
-  results =
-      record_all(std::move(results), std::vector<Operand>(sources.begin(), sources.end()),
-                 ScanDerivative{step, inputs.layout, inputs.numbers, std::move(runs), std::move(frame)});
+  results = record_all(std::move(results), std::vector<Operand>(sources.begin(), sources.end()),
+                       ScanDerivative{step, std::move(schedule), std::move(kept)});
   for (std::size_t i = 0; i < results.size(); ++i) {
     // An empty sequence's state passes through.
     const bool may_pass_through = i > 0 && recorded.inputs[recorded.token_inputs + i - 1];

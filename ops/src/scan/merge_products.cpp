@@ -1,0 +1,170 @@
+#include <weft/cpu.hpp>
+
+#include "ops/kernels/formulas/elementwise.hpp"
+#include "ops/src/scan/large_states.hpp"
+#include "ops/src/scan/recorder.hpp"
+
+namespace weft::detail::loops {
+namespace {
+
+bool lies_in_order(const View& view) {
+  std::int64_t stride = 1;
+  for (std::int64_t dim = view.shape.size() - 1; dim >= 0; --dim) {
+    if (view.shape[dim] != 1 && view.strides[dim] != stride) return false;
+    stride *= view.shape[dim];
+  }
+  return true;
+}
+
+bool has_one_dtype(const KernelCall& call) {
+  const DType dtype = call.views[0].dtype;
+  const bool computes_in_it = call.name != "map" || call.settings[1] == static_cast<double>(dtype);
+  return is_floating_point(dtype) && computes_in_it &&
+         std::ranges::all_of(call.views, [&](const View& view) { return view.dtype == dtype; });
+}
+
+bool is_map(const KernelCall& call, FormulaId formula) {
+  return call.name == "map" && call.settings[0] == formula;
+}
+
+// Where the first of two factors is among the views of a call that only multiplies them, element by element.
+std::optional<std::size_t> first_factor(const KernelCall& call) {
+  if (is_map(call, formula::id<formula::Mul>) || is_map(call, formula::id<formula::Weighted>)) return 1;
+  const bool is_outer_product = call.name == "product" && call.views[2].shape[2] == 1 &&
+                                call.views[1].data == nullptr && call.views[4].data == nullptr;
+  return is_outer_product ? std::optional(2) : std::nullopt;
+}
+
+bool suits_kernel(const View& product, const View& a, const View& b) {
+  std::int64_t axis = 1;
+  while (!runs_along(product, axis)) ++axis;
+  auto stride = [&](const View& view) {
+    return runs_along(view, axis) ? view.strides[view.shape.size() - axis] : 0;
+  };
+  return lies_in_order(product) && broadcast_shapes(a.shape, b.shape) == product.shape &&
+         std::max(stride(a), stride(b)) == 1 && std::min(stride(a), stride(b)) >= 0;
+}
+
+// The product's shape with 1 for the dims that a reduction sums. That may see several of them as one.
+std::optional<Shape> summed_shape(const View& product, const View& in, std::int64_t dim) {
+  const std::int64_t inner = in.strides[dim];
+  const std::int64_t outer = inner * in.shape[dim];
+  Shape shape = product.shape;
+  for (std::int64_t own = 0; own < shape.size(); ++own) {
+    if (product.strides[own] >= inner && product.strides[own] * shape[own] <= outer) shape[own] = 1;
+  }
+  return shape.numel() * in.shape[dim] == product.numel ? std::optional(shape) : std::nullopt;
+}
+
+// Its views are those of a `ProductSum`. Without an addend it adds to its output.
+KernelCall product_sum(const KernelCall& product, std::size_t factor, const View& out, BufferId out_buffer,
+                       const View& addend = {}, BufferId addend_buffer = no_buffer) {
+  const bool zero_wins = is_map(product, formula::id<formula::Weighted>);
+  const bool adds = addend.data == nullptr;
+  auto kernel = [kernels = cpu_device().backend().fused(), zero_wins, adds](const View* views) {
+    kernels->add_products({views[0], views[1], views[2], views[adds ? 0 : 3], zero_wins});
+  };
+  return {.name = "product_sum",
+          .views = {out, product.views[factor], product.views[factor + 1], addend},
+          .kernel = kernel,
+          .adds = adds,
+          .may_sum_rows = adds,
+          .caller = product.caller,
+          .buffers = {out_buffer, product.buffers[factor], product.buffers[factor + 1], addend_buffer},
+          .growing_axes = product.growing_axes};
+}
+
+class ProductMerger {
+ public:
+  ProductMerger(Recording& recording, const Recording* later)
+      : recording_(recording), calls_(recording.calls), users_(recording.buffer_count()) {
+    for (std::size_t k = 0; k < calls_.size(); ++k) note_users(calls_[k], k);
+    if (later == nullptr) return;
+    for (const KernelCall& call : later->calls)
+      note_users(call, calls_.size() - 1);  // as if they were results
+  }
+
+  void merge(std::size_t k) {
+    KernelCall& call = calls_[k];
+    const std::optional<std::size_t> factor = first_factor(call);
+    if (!factor || (call.name == "map" && !has_one_dtype(call)) || !recording_.is_whole(call, 0)) return;
+    if (!suits_kernel(call.views[0], call.views[*factor], call.views[*factor + 1])) return;
+    if (call.adds) {
+      call = product_sum(call, *factor, call.views[0], call.buffers[0]);
+      return;
+    }
+
+    const BufferId product = call.buffers[0];
+    const std::vector<std::size_t>& users = users_[product];
+    const auto next = std::ranges::upper_bound(users, k);
+    if (next == users.end()) return;
+    KernelCall& taker = calls_[*next];
+    const bool is_overwritten = taker.outputs > 0 && taker.buffers[0] == product;
+    if ((next + 1 != users.end() && !is_overwritten) || taker.outputs != 1 || !has_one_dtype(taker)) return;
+    if (is_written(call.buffers[*factor], k + 1, *next) ||
+        is_written(call.buffers[*factor + 1], k + 1, *next))
+      return;
+    if (!recording_.is_whole(taker, 0) || !std::ranges::all_of(taker.views, lies_in_order)) return;
+
+    if (is_map(taker, formula::id<formula::Add>)) merge_into_sum(call, *factor, taker);
+    if (taker.name == "reduce" && taker.may_sum_rows) merge_into_reduction(call, *factor, taker);
+  }
+
+ private:
+  void note_users(const KernelCall& call, std::size_t k) {
+    for (const BufferId id : call.buffers) {
+      if (id < users_.size() && (users_[id].empty() || users_[id].back() != k)) users_[id].push_back(k);
+    }
+  }
+
+  // By any of the calls from `first` to `last`.
+  bool is_written(BufferId id, std::size_t first, std::size_t last) const {
+    if (id == no_buffer) return false;
+    for (auto k = std::ranges::lower_bound(users_[id], first); k != users_[id].end() && *k <= last; ++k) {
+      if (std::ranges::count(std::span(calls_[*k].buffers).first(calls_[*k].outputs), id) > 0) return true;
+    }
+    return false;
+  }
+
+  static void merge_into_sum(KernelCall& call, std::size_t factor, KernelCall& sum) {
+    const View& product = call.views[0];
+    const std::size_t other = sum.buffers[1] == call.buffers[0] ? 2 : 1;
+    const bool is_alike =
+        std::ranges::all_of(sum.views, [&](const View& view) { return view.numel == product.numel; });
+    if (!is_alike || sum.buffers[other] == call.buffers[0]) return;
+    sum = product_sum(call, factor, packed(sum.views[0].data, product.dtype, product.shape), sum.buffers[0],
+                      packed(sum.views[other].data, product.dtype, product.shape), sum.buffers[other]);
+    call.name = {};
+  }
+
+  // The product's own call is left to clear the result.
+  static void merge_into_reduction(KernelCall& call, std::size_t factor, KernelCall& reduction) {
+    const View& product = call.views[0];
+    const View& in = reduction.views[1];
+    const std::optional<Shape> shape =
+        summed_shape(product, in, static_cast<std::int64_t>(reduction.settings[1]));
+    if (in.numel != product.numel || !shape) return;
+    const View out = packed(reduction.views[0].data, product.dtype, *shape);
+    reduction = product_sum(call, factor, out, reduction.buffers[0]);
+    call = clearing(out, reduction.buffers[0]);
+  }
+
+  const Recording& recording_;
+  std::vector<KernelCall>& calls_;
+  std::vector<std::vector<std::size_t>> users_;  // of each buffer: the calls that read or write it, in order
+};
+
+}  // namespace
+
+void merge_products(Recording& recording, const StepSizes& sizes, const Recording* later) {
+  std::optional<ProductMerger> merger;
+  for (std::size_t k = 0; k + 1 < recording.calls.size(); ++k) {
+    const View& out = recording.calls[k].views[0];
+    if (out.numel * element_size(out.dtype) < sizes.large_row_bytes * recording.rows) continue;
+    if (!merger) merger.emplace(recording, later);
+    merger->merge(k);
+  }
+  std::erase_if(recording.calls, [](const KernelCall& call) { return call.name.empty(); });
+}
+
+}  // namespace weft::detail::loops
