@@ -8,10 +8,17 @@ endforeach
 cuda_includes = include_directories('include')
 
 weft_cuda = dependency('', required: false)
-nvcc = find_program('nvcc', version: '>=12.4', required: get_option('cuda'))
+nvcc = find_program('nvcc', required: get_option('cuda'))
 cuda_toolkit = dependency('cuda', version: '>=12', modules: ['cudart', 'cublas', 'cublasLt'], include_type: 'system',
   required: get_option('cuda'))
 if not nvcc.found() or not cuda_toolkit.found()
+  subdir_done()
+endif
+
+# nvcc.version() would give the year in its copyright line.
+nvcc_version = run_command(nvcc, '--version', check: true).stdout().split('release ')[1].split(',')[0]
+if nvcc_version.version_compare('<12.4')
+  get_option('cuda').require(false, error_message: 'it needs nvcc 12.4 or later, but the one in PATH is ' + nvcc_version)
   subdir_done()
 endif
 
