@@ -6,9 +6,6 @@
 // Gradients are written, not added; a null one is not wanted.
 #pragma once
 
-#include <weft/checks.hpp>
-
-#include "engine/src/memory/storage.hpp"
 #include "ops/kernels/rows.hpp"
 
 namespace weft::detail {
@@ -132,9 +129,7 @@ class FusedKernels {
   }
 
  private:
-  [[noreturn]] static void refuse_missing(const char* kernel) {
-    checks::refuse("the backend has no kernel {}", kernel);
-  }
+  [[noreturn]] static void refuse_missing(const char* kernel);
 };
 
 #pragma GCC diagnostic pop

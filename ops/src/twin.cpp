@@ -6,6 +6,10 @@
 
 namespace weft::detail {
 
+void FusedKernels::refuse_missing(const char* kernel) {
+  refuse("the backend has no kernel {}", kernel);
+}
+
 void differentiate_twin(Backward& back, std::vector<Tensor> inputs, const Twin& twin) {
   // Each input gets a node of its own, so that a tensor passed twice is not counted twice.
   std::vector<Tensor> wanted;
