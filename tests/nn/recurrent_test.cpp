@@ -275,3 +275,18 @@ TEST_CASE("a replaced weight of the wrong shape is named") {
   CHECK_THROWS_WITH(gru(zeros({2, 4})),
                     mentions("weight_hh_l1") && mentions("[15, 5]") && mentions("[15, 4]"));
 }
+
+TEST_CASE("a projection travels with its set of weights") {
+  const nn::LSTM lstm(3, 6, {.num_layers = 2, .proj_size = 2});
+  const Tensor x = randn({4, 2, 3});
+  std::vector<RecurrentWeights> weights = lstm.weights;
+  CHECK(equal(recurrence(RecurrentMode::lstm, x, weights).output, lstm(x).output));
+
+  const RecurrentState step = recurrence_step(RecurrentMode::lstm, x[0], weights[0]);
+  const auto first = recurrence(RecurrentMode::lstm, slice(x, 0, 0, 1), {weights[0]});
+  CHECK(allclose(step.h, first.state.h[0]));
+  CHECK(step.c.shape() == Shape{2, 6});
+
+  weights[1].weight_hr = {};
+  CHECK_THROWS_WITH(recurrence(RecurrentMode::lstm, x, weights), mentions("weight_hr in each set"));
+}

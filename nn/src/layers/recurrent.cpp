@@ -39,7 +39,8 @@ RecurrentWeights random_weights(RecurrentMode mode, std::int64_t input_size, std
   return {.weight_ih = parameter({rows, input_size}),
           .weight_hh = parameter({rows, proj_size > 0 ? proj_size : hidden_size}),
           .bias_ih = bias ? parameter({rows}) : Tensor(),
-          .bias_hh = bias ? parameter({rows}) : Tensor()};
+          .bias_hh = bias ? parameter({rows}) : Tensor(),
+          .weight_hr = proj_size > 0 ? parameter({proj_size, hidden_size}) : Tensor()};
 }
 
 void visit_weights(Members& visit, const RecurrentWeights& weights, const std::string& suffix) {
@@ -47,6 +48,7 @@ void visit_weights(Members& visit, const RecurrentWeights& weights, const std::s
   visit("weight_hh" + suffix, weights.weight_hh);
   visit("bias_ih" + suffix, weights.bias_ih);
   visit("bias_hh" + suffix, weights.bias_hh);
+  visit("weight_hr" + suffix, weights.weight_hr);
 }
 
 // Only an RNN has a choice that its weights' shapes do not show.
@@ -78,7 +80,6 @@ Recurrent::Recurrent(RecurrentMode mode, std::int64_t input_size, std::int64_t h
     const std::int64_t width = layer == 0 ? input_size : directions() * h_width;
     for (std::int64_t d = 0; d < directions(); ++d) {
       weights.push_back(random_weights(mode, width, hidden_size, options.bias, options.proj_size));
-      if (options.proj_size > 0) weight_hr.push_back(uniform_parameter({h_width, hidden_size}, hidden_size));
     }
   }
   remember_shapes(*this);
@@ -90,7 +91,6 @@ void Recurrent::members(Members& visit) {
     const std::string suffix =
         "_l" + std::to_string(i / directions()) + (i % directions() == 1 ? "_reverse" : "");
     visit_weights(visit, weights[i], suffix);
-    if (i < std::ssize(weight_hr)) visit("weight_hr" + suffix, weight_hr[i]);
   }
 }
 
@@ -111,14 +111,12 @@ RecurrenceOptions Recurrent::checked_options(const RecurrentCallOptions& call) c
         options_.num_layers * directions(), weights.size());
   check_weight(weights[0].weight_ih, {traits_of(mode_).gates * hidden_size_, input_size_}, "weight_ih_l0");
   if (options_.proj_size > 0) {
-    check_weight(weight_hr.empty() ? Tensor() : weight_hr[0], {options_.proj_size, hidden_size_},
-                 "weight_hr_l0");
+    check_weight(weights[0].weight_hr, {options_.proj_size, hidden_size_}, "weight_hr_l0");
   }
   return {.dropout = is_training().rate(options_.num_layers > 1 ? options_.dropout : 0),
           .bidirectional = options_.bidirectional,
           .batch_first = options_.batch_first,
-          .reset = call.reset,
-          .weight_hr = weight_hr};
+          .reset = call.reset};
 }
 
 RNN::RNN(StrictInt input_size, StrictInt hidden_size, const RNNOptions& options)

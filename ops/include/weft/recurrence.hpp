@@ -6,7 +6,6 @@
 #include <weft/packed_sequence.hpp>
 #include <weft/recurrent_weights.hpp>
 
-#include <span>
 #include <vector>
 
 namespace weft {
@@ -40,8 +39,6 @@ struct RecurrenceOptions {
   /// true starts from a state of zeros. Nothing passes between it and the tokens before it: no gradient, and
   /// no state of the reverse direction.
   Tensor reset{};
-  /// An LSTM's projections of h: none, or one [P, H] for each set of weights. They must outlive the options.
-  std::span<const Tensor> weight_hr{};
 };
 
 /// Runs L layers over x, which is [T, B, input], [B, T, input] when `batch_first`, or unbatched [T, input].
@@ -54,7 +51,7 @@ RecurrentResult<PackedSequence> recurrence(RecurrentMode mode, const PackedSeque
                                            const RecurrentState& initial = {},
                                            const RecurrenceOptions& options = {});
 
-/// One step of one cell, on x [B, input] or [input]. Here h and c are [B, H] or [H].
+/// One step of one cell, on x [B, input] or [input]. Here h is [B, P] or [P], and c [B, H] or [H].
 RecurrentState recurrence_step(RecurrentMode mode, const Tensor& x, const RecurrentWeights& weights,
                                const RecurrentState& state = {});
 

@@ -11,6 +11,7 @@ struct RecurrentWeights {
   Tensor weight_hh{};  ///< [G * H, H], or [G * H, P] where an LSTM projects h to the width P
   Tensor bias_ih{};    ///< [G * H], or undefined
   Tensor bias_hh{};
+  Tensor weight_hr{};  ///< [P, H], that projection, or undefined
 };
 
 }  // namespace weft

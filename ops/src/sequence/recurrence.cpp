@@ -9,8 +9,6 @@
 #include "ops/src/tensor/concatenated.hpp"
 #include "ops/src/tensor/shapes.hpp"
 
-#include <algorithm>
-
 namespace weft {
 
 using namespace detail;
@@ -39,18 +37,13 @@ class ArgumentChecker {
     check(x.shape().back() == weight.shape()[1], "expected an input of shape [..., {}], but got {}",
           weight.shape()[1], x.shape());
     hidden_ = h_width_ = weight.shape()[0] / gate_count(cell);
-  }
-
-  // They set the width of h, so they come before the other checks.
-  void projections(std::span<const Tensor> all, std::int64_t sets) {
-    if (all.empty()) return;
-    check(cell_ == Cell::lstm, "expected no weight_hr, which only an LSTM has");
-    check(std::ssize(all) == sets && std::ranges::all_of(all, &Tensor::defined),
-          "expected a weight_hr for each of the {} set(s) of weights", sets);
-    check(all[0].dim() == 2 && all[0].numel() > 0, "expected weight_hr of shape [proj_size, {}], but got {}",
-          hidden_, all[0].shape());
-    h_width_ = all[0].shape()[0];
-    for (const Tensor& projection : all) expect(projection, {h_width_, hidden_}, "weight_hr");
+    const Tensor& projection = first.weight_hr;
+    is_projected_ = projection.defined();
+    if (!is_projected_) return;
+    check(cell == Cell::lstm, "expected no weight_hr, which only an LSTM has");
+    check(projection.dim() == 2 && projection.numel() > 0,
+          "expected weight_hr of shape [proj_size, {}], but got {}", hidden_, projection.shape());
+    h_width_ = projection.shape()[0];
   }
 
   void weights(const RecurrentWeights& weights, std::int64_t input_size) const {
@@ -61,6 +54,9 @@ class ArgumentChecker {
     expect(weights.weight_hh, {rows, h_width_}, "weight_hh");
     expect(weights.bias_ih, {rows}, "bias_ih");
     expect(weights.bias_hh, {rows}, "bias_hh");
+    check(weights.weight_hr.defined() == is_projected_,
+          "expected a weight_hr in each set of weights, or in none");
+    if (is_projected_) expect(weights.weight_hr, {h_width_, hidden_}, "weight_hr");
   }
 
   // `shape` is that of a state, whatever its width.
@@ -81,6 +77,7 @@ class ArgumentChecker {
   const Tensor& x_;
   std::int64_t hidden_;
   std::int64_t h_width_;
+  bool is_projected_;
 };
 
 void check_reset(const Tensor& reset, const Tensor& x) {
@@ -107,8 +104,7 @@ RecurrentResult<Tensor> run_layers(Cell cell, const Tensor& x, const TokenOrder&
   check_reset(options.reset, x);
   Shape state_shape{sets, 0};
   if (batched) state_shape.insert(1, order.schedule().sequences);
-  ArgumentChecker checker(cell, x, weights[0]);
-  checker.projections(options.weight_hr, sets);
+  const ArgumentChecker checker(cell, x, weights[0]);
   checker.state(initial, state_shape);
   state_shape[0] = directions;
 
@@ -121,11 +117,8 @@ RecurrentResult<Tensor> run_layers(Cell cell, const Tensor& x, const TokenOrder&
     auto own = [&](const Tensor& state) {
       return state.defined() && sets > directions ? narrow(state, 0, first, directions) : state;
     };
-    const auto projections =
-        options.weight_hr.empty() ? options.weight_hr : options.weight_hr.subspan(first, directions);
-    LayerResults layer =
-        recurrent_layer({cell, order, state_shape, weights.subspan(first, directions), tokens, own(initial.h),
-                         own(initial.c), options.reset, projections});
+    LayerResults layer = recurrent_layer({cell, order, state_shape, weights.subspan(first, directions),
+                                          tokens, own(initial.h), own(initial.c), options.reset});
     tokens = std::move(layer.output);
     hs.push_back(std::move(layer.h));
     cs.push_back(std::move(layer.c));

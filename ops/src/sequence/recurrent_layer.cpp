@@ -135,15 +135,14 @@ class Derivative {
     for (const Saved& input : inputs_) inputs.push_back(*input);
     differentiate_twin(back, std::move(inputs), [this](const std::vector<Tensor>& in) {
       std::vector<RecurrentWeights> directions;
-      std::vector<Tensor> projections;
       for (std::int64_t d = 0; d < layer_.direction_count; ++d) {
         directions.push_back({in[input_of(d, weight_ih)], in[input_of(d, weight_hh)],
-                              in[input_of(d, bias_ih)], in[input_of(d, bias_hh)]});
-        if (layer_.proj_size > 0) projections.push_back(in[input_of(d, weight_hr)]);
+                              in[input_of(d, bias_ih)], in[input_of(d, bias_hh)],
+                              in[input_of(d, weight_hr)]});
       }
       const auto [output, h, c] =
           plain_recurrent_layer({layer_.cell, order_, places_.h.shape, directions, in[x_input], in[h_input],
-                                 in[c_input], in[reset_input], projections});
+                                 in[c_input], in[reset_input]});
       std::vector<Tensor> parts{flatten(output), flatten(h)};
       if (c.defined()) parts.push_back(flatten(c));
       return cat(parts);
@@ -160,12 +159,9 @@ class Derivative {
 std::array<Operand, input_count> inputs_of(const LayerCall& call, const RecurrentWeights& none) {
   const RecurrentWeights& a = call.directions[0];
   const RecurrentWeights& b = call.directions.size() > 1 ? call.directions[1] : none;
-  auto projection = [&](std::size_t d) -> const Tensor& {
-    return d < call.projections.size() ? call.projections[d] : none.weight_hh;
-  };
   return {call.x,      call.h,      call.c,    call.reset,  //
-          a.weight_ih, a.weight_hh, a.bias_ih, a.bias_hh,  projection(0),
-          b.weight_ih, b.weight_hh, b.bias_ih, b.bias_hh,  projection(1)};
+          a.weight_ih, a.weight_hh, a.bias_ih, a.bias_hh,  a.weight_hr,
+          b.weight_ih, b.weight_hh, b.bias_ih, b.bias_hh,  b.weight_hr};
 }
 
 // Gives the data of tensors as a kernel reads it. Counting a reference to each would show in a single step.
@@ -189,7 +185,7 @@ Trace start_trace(const LayerCall& call, const RecurrentWeights& weights, const 
   if (!training) return trace;
   trace.previous = allocate_like(call.x, {tokens, call.h_width()});
   if (gate_count(call.cell) > 1) trace.memory = allocate_like(call.x, {tokens, call.hidden()});
-  if (!call.projections.empty()) trace.unprojected = allocate_like(trace.memory);
+  if (call.is_projected()) trace.unprojected = allocate_like(trace.memory);
   return trace;
 }
 
@@ -217,7 +213,7 @@ LayerResults recurrent_layer(const LayerCall& call) {
                    .cell = call.cell,
                    .schedule = call.order.schedule(),
                    .hidden = call.hidden(),
-                   .proj_size = call.projections.empty() ? 0 : call.h_width(),
+                   .proj_size = call.is_projected() ? call.h_width() : 0,
                    .direction_count = std::ssize(call.directions),
                    .initial_h = data(call.h),
                    .initial_c = data(call.c),
@@ -228,8 +224,7 @@ LayerResults recurrent_layer(const LayerCall& call) {
   for (std::size_t d = 0; d < call.directions.size(); ++d) {
     const RecurrentWeights& given = call.directions[d];
     const Trace& trace = traces[d] = start_trace(call, given, x, training);
-    const void* projection = layer.proj_size > 0 ? data(call.projections[d]) : nullptr;
-    layer.directions[d] = {data(given.weight_hh),     data(given.bias_hh),     projection,
+    layer.directions[d] = {data(given.weight_hh),     data(given.bias_hh),     data(given.weight_hr),
                            data_of(trace.gates),      data_of(trace.previous), data_of(trace.memory),
                            data_of(trace.unprojected)};
   }

@@ -37,11 +37,11 @@ struct LayerCall {
   const Tensor& h;  // these three may be undefined
   const Tensor& c;
   const Tensor& reset;
-  std::span<const Tensor> projections{};  // none, or an LSTM's weight_hr for each direction
-  bool wants_output = true;               // a single step has all it needs in h
+  bool wants_output = true;  // a single step has all it needs in h
 
   std::int64_t hidden() const { return directions[0].weight_hh.shape()[0] / gate_count(cell); }
   std::int64_t h_width() const { return directions[0].weight_hh.shape()[1]; }
+  bool is_projected() const { return directions[0].weight_hr.defined(); }
 
   Shape output_shape() const { return with_size(x.shape(), -1, std::ssize(directions) * h_width()); }
   Shape h_shape() const { return with_size(state_shape, -1, h_width()); }

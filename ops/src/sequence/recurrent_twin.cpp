@@ -98,7 +98,7 @@ LayerResults plain_recurrent_layer(const LayerCall& call) {
         for (Tensor& part : state) part = where(slice(token, 1, -1) > 0, 0, part);
       }
       state = next_state(call.cell, weights, has_reset ? slice(token, 1, 0, -1) : token, state);
-      if (!call.projections.empty()) state[0] = linear(state[0], call.projections[d]);
+      if (call.is_projected()) state[0] = linear(state[0], weights.weight_hr);
       return ScanStep{.output = state[0], .state = state};
     };
     const Tensor h = initial_state(call, call.h, call.h_width(), d);

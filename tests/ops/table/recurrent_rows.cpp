@@ -14,17 +14,9 @@ constexpr double gru = 3;
 std::vector<RecurrentWeights> weights_of(const Call& c) {
   std::vector<RecurrentWeights> weights;
   for (std::size_t i = first_weight; i < c.tensors.size(); i += 5) {
-    weights.push_back({c[i], c[i + 1], c[i + 2], c[i + 3]});
+    weights.push_back({c[i], c[i + 1], c[i + 2], c[i + 3], c[i + 4]});
   }
   return weights;
-}
-
-std::vector<Tensor> projections_of(const Call& c) {
-  std::vector<Tensor> projections;
-  for (std::size_t i = first_weight + 4; i < c.tensors.size(); i += 5) {
-    if (c[i].defined()) projections.push_back(c[i]);
-  }
-  return projections;
 }
 
 std::vector<Input> with_weights(std::vector<Input> inputs, std::int64_t rows, std::int64_t h_width,
@@ -50,10 +42,7 @@ Rows recurrent_rows() {
        [](const Call& c) {
          const auto [output, state] =
              recurrence(c.choice<RecurrentMode>(0), c[0], weights_of(c), {c[1], c[2]},
-                        {.bidirectional = c.flag(1),
-                         .batch_first = c.flag(2),
-                         .reset = c[3],
-                         .weight_hr = projections_of(c)});
+                        {.bidirectional = c.flag(1), .batch_first = c.flag(2), .reset = c[3]});
          return with_state(output, state);
        },
        {{with_weights(bare, 2, 2, 2), {}, {rnn, 0, 0}},

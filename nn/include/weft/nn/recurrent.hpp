@@ -38,8 +38,6 @@ class Recurrent : public Module {
 
   /// [L * D]: layer by layer, forward before reverse.
   std::vector<RecurrentWeights> weights;
-  /// With `proj_size`, the projection that goes with each set of weights.
-  std::vector<Tensor> weight_hr;
 
  protected:
   Recurrent(RecurrentMode mode, std::int64_t input_size, std::int64_t hidden_size,
