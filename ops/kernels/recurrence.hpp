@@ -86,7 +86,7 @@ struct RecurrenceGradients {
     void* projected = nullptr;     // [N, P], of each token's h from all its uses, with a projection
   };
 
-  RecurrenceResults results;  // given, and only read
+  RecurrenceResults results;  // given, and only read; null stands for zeros
   std::array<Direction, 2> directions{};
   void* initial_h = nullptr;
   void* initial_c = nullptr;

@@ -11,6 +11,12 @@ void FusedKernels::refuse_missing(const char* kernel) {
 }
 
 void differentiate_twin(Backward& back, std::vector<Tensor> inputs, const Twin& twin) {
+  differentiate_twin(back, std::move(inputs), {back.grad()},
+                     [&](const std::vector<Tensor>& in) { return std::vector{twin(in)}; });
+}
+
+void differentiate_twin(Backward& back, std::vector<Tensor> inputs, const std::vector<Tensor>& grads,
+                        const JointTwin& twin) {
   // Each input gets a node of its own, so that a tensor passed twice is not counted twice.
   std::vector<Tensor> wanted;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -19,10 +25,15 @@ void differentiate_twin(Backward& back, std::vector<Tensor> inputs, const Twin& 
     wanted.push_back(inputs[i]);
   }
 
-  const Tensor result = twin(inputs);
-  if (!result.requires_grad()) return;
-  const std::vector<Tensor> gradients =
-      grad(result, wanted, {.grad_outputs = {back.grad()}, .create_graph = true, .allow_unused = true});
+  const std::vector<Tensor> results = twin(inputs);
+  std::vector<Tensor> outputs;
+  GradOptions options{.create_graph = true, .allow_unused = true};
+  for (std::size_t i = 0; i < grads.size(); ++i) {
+    if (!grads[i].defined() || !results[i].requires_grad()) continue;
+    outputs.push_back(results[i]);
+    options.grad_outputs.push_back(grads[i]);
+  }
+  const std::vector<Tensor> gradients = grad(outputs, wanted, options);
   auto gradient = gradients.begin();
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (back.needs(i)) back.give(i, *gradient++);

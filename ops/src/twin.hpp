@@ -26,11 +26,15 @@ inline FusedKernels* fused_kernels(const Tensor& x) {
   return this_thread.plain_twins ? nullptr : backend_of(x).fused();
 }
 
-using Twin = std::function<Tensor(const std::vector<Tensor>& inputs)>;
-
 // A fused op's derivative under create_graph: reruns the twin on the saved inputs, numbered as they were
-// given to `record` (undefined ones stay so), and differentiates that.
+// recorded (undefined ones stay so), and differentiates that.
+using Twin = std::function<Tensor(const std::vector<Tensor>& inputs)>;
 void differentiate_twin(Backward& back, std::vector<Tensor> inputs, const Twin& twin);
+
+// The same for several results, with their gradients.
+using JointTwin = std::function<std::vector<Tensor>(const std::vector<Tensor>& inputs)>;
+void differentiate_twin(Backward& back, std::vector<Tensor> inputs, const std::vector<Tensor>& grads,
+                        const JointTwin& twin);
 
 // The derivative that `run_fused` records.
 template <class Fused, std::size_t count>

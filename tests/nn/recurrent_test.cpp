@@ -290,3 +290,33 @@ TEST_CASE("a projection travels with its set of weights") {
   weights[1].weight_hr = {};
   CHECK_THROWS_WITH(recurrence(RecurrentMode::lstm, x, weights), mentions("weight_hr in each set"));
 }
+
+TEST_CASE("a write to one result of a layer or a cell leaves the others' gradients alone") {
+  const Tensor x = randn({2, 3}, {.requires_grad = true});
+  const nn::LSTMCell cell(3, 4);
+  const nn::LSTM layer(3, 4, {.proj_size = 2});
+  auto results_of = [&](bool is_cell) -> std::vector<Tensor> {
+    if (is_cell) {
+      const auto [h, c] = cell(x);
+      return {h, c};
+    }
+    const auto [output, state] = layer(x);
+    return {output, state.h, state.c};
+  };
+  const bool is_cell = GENERATE(true, false);
+  const bool create_graph = GENERATE(false, true);
+  for (std::size_t kept = 0; kept < (is_cell ? 2U : 3U); ++kept) {
+    Tensor expected;
+    {
+      const detail::PlainTwins twins;
+      expected = grad(sum(pow(results_of(is_cell)[kept], 2)), {x})[0];
+    }
+    const std::vector<Tensor> results = results_of(is_cell);
+    const Tensor loss = sum(results[kept] * results[kept]);
+    for (std::size_t other = 0; other < results.size(); ++other) {
+      const NoGrad no_grad;
+      if (other != kept) zero_(results[other]);
+    }
+    CHECK(distance(grad(loss, {x}, {.create_graph = create_graph})[0], expected) < 1e-5);
+  }
+}

@@ -191,3 +191,14 @@ TEST_CASE("BatchNorm1d is right where the squares overflow") {
   const nn::BatchNorm1d norm{2, {.eps = 0}};
   CHECK(distance(norm(tensor({{2e19, 1.0}, {-2e19, 3.0}})), tensor({{1.0, -1.0}, {-1.0, 1.0}})) < 1e-6);
 }
+
+TEST_CASE("a block's history may be cleared before the backward pass") {
+  const nn::Conv1d conv(2, 3, 3, {.causal = true});
+  const Tensor x = randn({1, 2, 6});
+  const auto [output, history] = conv(x, Tensor());
+  {
+    const NoGrad no_grad;
+    zero_(history);
+  }
+  CHECK(allclose(grad(sum(output), {conv.weight})[0], grad(sum(conv(x)), {conv.weight})[0], {.atol = 1e-5}));
+}

@@ -326,7 +326,7 @@ void unproject(const Group& group, std::int64_t step, const StepWeights<T>& proj
     const std::int64_t row = group.token(i, step);
     const T* output = row_of<const T>(gradients.results.output, group.output_row(row), own.h.width);
     for (const Part<T> part : Parts<T>{own.h.width}) {
-      store(own.h[i] + part.offset, part.load(own.h[i]) + part.load(output));
+      store(own.h[i] + part.offset, part.load(own.h[i]) + (output != nullptr ? part.load(output) : 0));
     }
     own.h.write(i, gradients.directions[group.direction].projected, row);
   }

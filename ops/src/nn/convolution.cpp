@@ -98,7 +98,10 @@ Conv1dResult<Tensor> conv1d_block(const Tensor& x, const Tensor& history, const 
   if (x.size(-1) == 0) return {convolved(x, weight, bias, alone, options.groups), before};
   const Tensor all = concatenated(std::array{before, x}, x.dim() - 1);
   const Windows windows(unpadded(alone), alone.input().sequences, all.size(-1));
-  return {convolved(all, weight, bias, windows, options.groups), slice(all, -1, x.size(-1))};
+  const Tensor output = convolved(all, weight, bias, windows, options.groups);
+  // A graph keeps `all`, which a write to the history is not to change.
+  const Tensor next = slice(all, -1, x.size(-1));
+  return {output, output.requires_grad() ? clone(next) : next};
 }
 
 Conv1dResult<PackedSequence> conv1d_block(const PackedSequence& x, const Tensor& history,
@@ -129,7 +132,7 @@ Conv1dResult<PackedSequence> conv1d_block(const PackedSequence& x, const Tensor&
   };
   const Windows windows(unpadded(alone), SequenceLayout(std::move(lengths)));
   return {convolved_tokens(take(columns), weight, bias, windows, options.groups),
-          transpose(unflatten(take(ends), 1, {x.size(), kept}), 0, 1)};
+          contiguous(transpose(unflatten(take(ends), 1, {x.size(), kept}), 0, 1))};
 }
 
 }  // namespace weft

@@ -87,10 +87,9 @@ void check_reset(const Tensor& reset, const Tensor& x) {
   check_shape(reset, without_dim(x.shape(), -1), "reset");
 }
 
-// In the graph even one layer's state is copied, as there it shares its storage with the output.
 Tensor stacked(const pool::Vector<Tensor>& states) {
   const Tensor& last = states.back();
-  return !last.defined() || (states.size() == 1 && !last.requires_grad()) ? last : concatenated(states, 0);
+  return !last.defined() || states.size() == 1 ? last : concatenated(states, 0);
 }
 
 RecurrentResult<Tensor> run_layers(Cell cell, const Tensor& x, const TokenOrder& order, bool batched,

@@ -2,10 +2,7 @@
 // backend's time loop: the input's projection before it, and the weights' and input's gradients after it.
 #include "ops/src/sequence/recurrent_layer.hpp"
 
-#include <weft/joining.hpp>
-#include <weft/views.hpp>
-
-#include "ops/src/tensor/parts.hpp"
+#include "engine/src/graph/joint.hpp"
 #include "ops/src/tensor/product.hpp"
 #include "ops/src/twin.hpp"
 
@@ -21,35 +18,21 @@ constexpr std::size_t input_of(std::size_t direction, Weight weight) {
   return first_weight + direction * weights_per_direction + weight;
 }
 
-// A graph node has one result, so there the output and the states lie one after another in one vector.
-struct ResultPlace {
-  std::int64_t start;
-  Shape shape;
-
-  std::int64_t end() const { return start + shape.numel(); }
-  Tensor operator()(const Tensor& all) const {
-    Shape strides = contiguous_strides(shape);
-    for (std::int64_t& stride : strides) stride *= all.strides()[0];
-    return alias(all, shape, strides, start * all.strides()[0]);
+// In the graph the results are h, then any c, then the output if it is wanted.
+std::vector<Tensor> listed(LayerResults results) {
+  std::vector<Tensor> list;
+  list.reserve(3);
+  for (Tensor* result : {&results.h, &results.c, &results.output}) {
+    if (result->defined()) list.push_back(std::move(*result));
   }
-};
+  return list;
+}
 
-struct ResultPlaces {
-  explicit ResultPlaces(const LayerCall& call)
-      : output{0, call.output_shape()},
-        h{output.end(), call.h_shape()},
-        c{h.end(), call.cell == Cell::lstm ? call.c_shape() : Shape{0}} {}
-
-  RecurrenceResults in(const Tensor& all) const {
-    auto* const first = static_cast<std::byte*>(data_of(all));
-    const std::int64_t size = element_size(all.dtype());
-    return {first, first + h.start * size, first + c.start * size};
-  }
-
-  ResultPlace output;
-  ResultPlace h;
-  ResultPlace c;
-};
+LayerResults unlisted(std::vector<Tensor> list, Cell cell) {
+  list.resize(3);
+  if (cell != Cell::lstm) std::swap(list[1], list[2]);
+  return {.output = std::move(list[2]), .h = std::move(list[0]), .c = std::move(list[1])};
+}
 
 // What forward leaves for backward; see `Recurrence::Direction`.
 struct Trace {
@@ -62,16 +45,18 @@ struct Trace {
 class Derivative {
  public:
   Derivative(const Recurrence& layer, const LayerCall& call, Inputs inputs, std::array<Trace, 2> traces)
-      : layer_(layer), order_(call.order), places_(call), traces_(std::move(traces)) {
+      : layer_(layer), order_(call.order), state_shape_(call.state_shape), traces_(std::move(traces)) {
     for (std::size_t i = 0; i < input_count; ++i) inputs_[i] = Saved(inputs[i].tensor());
   }
 
-  void operator()(Backward& back) {
-    if (back.is_recorded()) return through_twin(back);
-    const Tensor grad = compact(back.grad());
+  void operator()(Backward& back, std::vector<Tensor> grads, JointNode& /*node*/) {
+    if (back.is_recorded()) return through_twin(back, grads);
+    for (Tensor& grad : grads) grad = compact(grad);
+    const auto [of_output, of_h, of_c] = unlisted(std::move(grads), layer_.cell);
+    const Tensor& grad = back.grad();
     const Tensor reset = compact(*inputs_[reset_input]);
     layer_.reset = static_cast<const bool*>(data_of(reset));
-    RecurrenceGradients gradients{.results = places_.in(grad)};
+    RecurrenceGradients gradients{.results = {data_of(of_output), data_of(of_h), data_of(of_c)}};
     std::array<Buffers, 2> buffers;
     for (std::int64_t d = 0; d < layer_.direction_count; ++d) {
       const Buffers& own = buffers[d] = buffers_for(d, back.is_last_use());
@@ -129,29 +114,25 @@ class Derivative {
     give_product(back, x_input, from_input.plain(), Factor(*inputs_[input_of(d, weight_ih)]).plain());
   }
 
-  void through_twin(Backward& back) const {
+  void through_twin(Backward& back, const std::vector<Tensor>& grads) const {
     std::vector<Tensor> inputs;
     inputs.reserve(input_count);
     for (const Saved& input : inputs_) inputs.push_back(*input);
-    differentiate_twin(back, std::move(inputs), [this](const std::vector<Tensor>& in) {
+    differentiate_twin(back, std::move(inputs), grads, [this](const std::vector<Tensor>& in) {
       std::vector<RecurrentWeights> directions;
       for (std::int64_t d = 0; d < layer_.direction_count; ++d) {
         directions.push_back({in[input_of(d, weight_ih)], in[input_of(d, weight_hh)],
                               in[input_of(d, bias_ih)], in[input_of(d, bias_hh)],
                               in[input_of(d, weight_hr)]});
       }
-      const auto [output, h, c] =
-          plain_recurrent_layer({layer_.cell, order_, places_.h.shape, directions, in[x_input], in[h_input],
-                                 in[c_input], in[reset_input]});
-      std::vector<Tensor> parts{flatten(output), flatten(h)};
-      if (c.defined()) parts.push_back(flatten(c));
-      return cat(parts);
+      return listed(plain_recurrent_layer({layer_.cell, order_, state_shape_, directions, in[x_input],
+                                           in[h_input], in[c_input], in[reset_input]}));
     });
   }
 
   Recurrence layer_;
   TokenOrder order_;
-  ResultPlaces places_;
+  Shape state_shape_;
   std::array<Trace, 2> traces_;
   std::array<Saved, input_count> inputs_;
 };
@@ -207,7 +188,6 @@ LayerResults recurrent_layer(const LayerCall& call) {
   const RecurrentWeights none{};
   const std::array<Operand, input_count> inputs = inputs_of(call, none);
   const bool training = is_tracked(inputs);
-  const bool has_c = call.cell == Cell::lstm;
   CompactData data;
   Recurrence layer{.dtype = call.x.dtype(),
                    .cell = call.cell,
@@ -229,20 +209,15 @@ LayerResults recurrent_layer(const LayerCall& call) {
                            data_of(trace.unprojected)};
   }
 
-  if (!training && !this_thread.detect_anomaly) {
-    LayerResults results{call.wants_output ? allocate_like(call.x, call.output_shape()) : Tensor(),
-                         allocate_like(call.x, call.h_shape()),
-                         has_c ? allocate_like(call.x, call.c_shape()) : Tensor()};
-    if (kernels->recurrence(layer, {data_of(results.output), data_of(results.h), data_of(results.c)})) {
-      return results;
-    }
+  LayerResults results{call.wants_output ? allocate_like(call.x, call.output_shape()) : Tensor(),
+                       allocate_like(call.x, call.h_shape()),
+                       call.cell == Cell::lstm ? allocate_like(call.x, call.c_shape()) : Tensor()};
+  if (!kernels->recurrence(layer, {data_of(results.output), data_of(results.h), data_of(results.c)})) {
     return plain_recurrent_layer(call);
   }
-  const ResultPlaces parts(call);
-  Tensor all = allocate_like(call.x, {parts.c.end()});
-  if (!kernels->recurrence(layer, parts.in(all))) return plain_recurrent_layer(call);
-  all = record(std::move(all), inputs, Derivative(layer, call, inputs, std::move(traces)));
-  return {part_of(all, parts.output), part_of(all, parts.h), has_c ? part_of(all, parts.c) : Tensor()};
+  if (!training && !this_thread.detect_anomaly) return results;
+  Derivative derivative(layer, call, inputs, std::move(traces));
+  return unlisted(record_all(listed(std::move(results)), inputs, std::move(derivative)), call.cell);
 }
 
 }  // namespace weft::detail
