@@ -1,4 +1,5 @@
 #include <weft/autograd.hpp>
+#include <weft/crf.hpp>
 #include <weft/in_place.hpp>
 #include <weft/nn/crf.hpp>
 #include <weft/nn/init.hpp>
@@ -162,4 +163,20 @@ TEST_CASE("a CRF takes batches without tokens, and refuses what does not fit") {
   CHECK_THROWS_WITH(crf.decode(x.with_data(zeros({3, 4}))),
                     mentions("CRF::decode") && mentions("[3, 3], but got [3, 4]"));
   CHECK_THROWS_WITH(nn::CRF{0}, mentions("at least one tag"));
+}
+
+TEST_CASE("a path that is all but certain has a log-likelihood of at most 0") {
+  std::optional<detail::PlainTwins> twins;
+  if (GENERATE(false, true)) twins.emplace();
+  const CRFWeights weights{.start_transitions = zeros({2}),
+                           .end_transitions = zeros({2}),
+                           .transitions = tensor({{-0.4, -0.9}, {0.0, 0.0}})};
+  const PackedSequence sure(tensor({{20.0, 0.0}, {20.0, 0.0}}), {2});
+  CHECK(crf_log_likelihood(sure, sure.with_data(tensor({0, 0})), weights).item<float>() <= 0);
+
+  manual_seed(3);
+  const PackedSequence tags(randint(2, {300}), std::vector<std::int64_t>(100, 3));
+  const Tensor emissions = one_hot(tags.data(), 2) * 40.0 + randn({300, 2});
+  const Tensor results = crf_log_likelihood(tags.with_data(emissions), tags, weights);
+  CHECK(all((results <= 0) & (results > -1e-5)).item<bool>());
 }

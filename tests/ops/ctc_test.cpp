@@ -148,3 +148,16 @@ TEST_CASE("a wide enough beam finds the likeliest spelling") {
   CHECK(ctc_decode(close).lengths() == Lengths{0});
   CHECK(equal(ctc_decode(close, {.beam_width = 2}).data(), tensor({1})));
 }
+
+TEST_CASE("a CTC loss is below 0 only where the scores are not normalized") {
+  std::optional<detail::PlainTwins> twins;
+  if (GENERATE(false, true)) twins.emplace();
+  manual_seed(5);
+  // Class 1 is all but certain at the first frame, and the blank or class 1 at the second.
+  const Tensor logits = tensor({{0.0, 40.0, 0.0}, {40.0, 40.0, 0.0}}) + randn({100, 2, 3});
+  const PackedSequence frames(flatten(log_softmax(logits, 2), 0, 1), std::vector<std::int64_t>(100, 2));
+  const PackedSequence targets(full({100}, 1), std::vector<std::int64_t>(100, 1));
+  const Tensor losses = ctc_loss(frames, targets, {.reduction = Reduction::none});
+  CHECK(all((losses >= 0) & (losses < 1e-5)).item<bool>());
+  CHECK(std::abs(ctc_loss(frames + 1, targets).item<double>() + 2) < 1e-5);
+}

@@ -91,3 +91,12 @@ TEST_CASE("whole powers have pow's values at the edges") {
     }
   }
 }
+
+TEST_CASE("slopes keep their digits where the value has rounded to -1") {
+  const DType dtype = GENERATE(DType::float32, DType::float64);
+  const bool create_graph = GENERATE(false, true);
+  const Tensor x = tensor({-40.0, -20.0, -10.0}, {.dtype = dtype, .requires_grad = true});
+  for (const Tensor& y : {expm1(x), elu(x)}) {
+    CHECK(allclose(grad(sum(y), {x}, {.create_graph = create_graph})[0], exp(x), {.rtol = 1e-6, .atol = 0}));
+  }
+}

@@ -226,9 +226,9 @@ struct Exp : FromResult {
   static WEFT_FORMULA auto gradient(auto g, auto y) { return g * y; }
 };
 
-struct Expm1 : FromResult {
+struct Expm1 : OnReals<1> {
   static WEFT_FORMULA auto value(auto x) { return expm1(x); }
-  static WEFT_FORMULA auto gradient(auto g, auto y) { return g * (y + 1); }
+  static WEFT_FORMULA auto gradient(auto g, auto x) { return g * exp(x); }  // the result + 1 would cancel
 };
 
 struct Log : OnReals<1> {

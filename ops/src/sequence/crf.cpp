@@ -147,7 +147,10 @@ Tensor crf_log_likelihood(const PackedSequence& emissions, const PackedSequence&
   check_same_device(emissions.data(), tags.data());
   check_classes(tags, "tags", weights.transitions.size(0));
   // The tags are copied because the kernels trust them, and a borrowed buffer might change.
-  return run_fused(FusedCrf{scores.layout()}, scores.data(), weights.transitions, clone(tags.data()));
+  const Tensor result =
+      run_fused(FusedCrf{scores.layout()}, scores.data(), weights.transitions, clone(tags.data()));
+  // Rounding can lift a path that is all but certain above 0. That is taken off the value, not the gradient.
+  return result - relu(result.detach());
 }
 
 PackedSequence crf_decode(const PackedSequence& emissions, const CRFWeights& weights) {

@@ -11,6 +11,7 @@
 #include "ops/src/sequence/prefix_search.hpp"
 #include "ops/src/twin.hpp"
 
+#include <cfloat>
 #include <cmath>
 
 namespace weft {
@@ -92,6 +93,14 @@ struct FusedCtc {
   }
 };
 
+// Rounding can take the loss of a target that is all but certain below 0. That is taken off the value, not
+// the gradient. Scores that are not normalized may truly give a loss below 0, which stays.
+Tensor without_rounding_below_zero(const Tensor& losses, std::int64_t frames) {
+  const double epsilon = losses.dtype() == DType::float32 ? FLT_EPSILON : DBL_EPSILON;
+  const Tensor below = clamp(losses.detach(), std::nullopt, 0);
+  return losses - where(below > -4 * epsilon * static_cast<double>(frames), below, 0);
+}
+
 }  // namespace
 
 Tensor ctc_loss(const PackedSequence& log_probs, const PackedSequence& targets,
@@ -105,6 +114,7 @@ Tensor ctc_loss(const PackedSequence& log_probs, const PackedSequence& targets,
 
   Tensor losses = run_fused(FusedCtc{log_probs.layout(), targets.layout(), options.blank}, log_probs.data(),
                             targets.data());
+  losses = without_rounding_below_zero(losses, log_probs.layout().max_length());
   if (options.zero_infinity) losses = masked_fill(losses, losses == INFINITY, 0);
   if (options.reduction == Reduction::none) return losses;
   if (options.reduction == Reduction::sum || targets.size() == 0) return sum(losses);
