@@ -204,8 +204,9 @@ TEST_CASE("softmax and cross-entropy down columns are those along rows") {
 
   const Tensor shares = softmax(logits, 1);
   CHECK(allclose(flatten(transpose(shares, 1, 2), 0, 1), softmax(rows, 1)));
-  zero_(shares.detach());  // the graph keeps values of its own
-  CHECK(allclose(grad(sum(shares), {logits})[0], zeros_like(logits)));
+  CHECK(allclose(grad(sum(shares), {logits}, {.retain_graph = true})[0], zeros_like(logits)));
+  zero_(shares.detach());
+  CHECK_THROWS_WITH(grad(sum(shares), {logits}), mentions("changed in place"));
 }
 
 TEST_CASE("both class losses are 0 where the targets' weights are") {

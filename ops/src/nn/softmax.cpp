@@ -35,7 +35,7 @@ Tensor softmax_along(const Tensor& x, std::int64_t dim, bool log) {
       kernels != nullptr && kernels->softmax(rows, log, data_of(result), data_of(compact(x)));
   if (!is_fused) result = plain_softmax(x.detach(), dim, log);
 
-  result = record(std::move(result), {x}, [=](Backward& back, const Tensor& y) {
+  return record(std::move(result), {x}, [=](Backward& back, const Tensor& y) {
     const Tensor& grad = back.grad();
     if (back.is_recorded() || !is_fused) {
       return back.give(0, log ? grad - exp(y) * sum(grad, dim, kept) : y * (grad - sum(grad * y, dim, kept)));
@@ -44,8 +44,6 @@ Tensor softmax_along(const Tensor& x, std::int64_t dim, bool log) {
     backend_of(y).fused()->softmax_backward(rows, log, data_of(gradient), data_of(compact(grad)), data_of(y));
     back.give(0, std::move(gradient));
   });
-  // Programs may write to a result that was taken down columns, so it is not the one that the graph keeps.
-  return extent.inner > 1 && result.requires_grad() ? clone(result) : result;
 }
 
 }  // namespace
