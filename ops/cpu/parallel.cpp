@@ -4,7 +4,6 @@
 
 #include "engine/src/tensor/op.hpp"
 #include "ops/cpu/quota.hpp"
-#include "ops/cpu/rehearsal.hpp"
 
 #include <omp.h>
 #include <pthread.h>
@@ -94,8 +93,6 @@ ThreadLimit::~ThreadLimit() { thread_limit = previous_; }
 
 namespace detail::cpu {
 
-std::atomic<Rehearsal*> rehearsal;
-
 std::int64_t available_threads() { return num_threads(); }
 
 void run_in_parallel(std::int64_t tasks, void (*run)(const void*, std::int64_t), const void* context) {
@@ -114,14 +111,6 @@ void run_in_parallel(std::int64_t tasks, void (*run)(const void*, std::int64_t),
   const Clock::time_point start = Clock::now();
   if (num_threads() == 1 || team == Team::lost || contention.is_high(start)) {
     run_share(0, 1);
-  } else if (Rehearsal* const record = rehearsal.load(std::memory_order_relaxed)) {
-    Clock::duration slowest{};
-    for (int thread = 0; thread < num_threads(); ++thread) {
-      const Clock::time_point began = Clock::now();
-      run_share(thread, num_threads());
-      slowest = std::max(slowest, Clock::now() - began);
-    }
-    record->overlap += Clock::now() - start - slowest;
   } else {
     team = Team::started;
     std::atomic<Clock::rep> work = 0;

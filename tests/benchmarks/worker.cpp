@@ -3,7 +3,7 @@
 //   peak                                                FLOP/s
 //   tf32 0|1                                            on a GPU, forbids or allows it
 //   precision highest|medium                            sets that of float32 products
-//   time|profile|rehearse NAME WIDTH LAYERS BATCH LENGTH TRAIN STEPS   seconds a step
+//   time|profile NAME WIDTH LAYERS BATCH LENGTH TRAIN STEPS   seconds a step
 #include <weft/cpu.hpp>
 #include <weft/error.hpp>
 #include <weft/precision.hpp>
@@ -12,7 +12,6 @@
 #include <weft/cuda.hpp>
 #endif
 
-#include "ops/cpu/rehearsal.hpp"
 #include "tests/benchmarks/workloads.hpp"
 
 #include <chrono>
@@ -73,13 +72,10 @@ void serve(const std::vector<std::int64_t>& lengths, weft::Device device) {
 
     std::optional<weft::Profiler> profiler;
     if (request == "profile") profiler.emplace();
-    weft::detail::cpu::Rehearsal rehearsal;
-    if (request == "rehearse") weft::detail::cpu::rehearsal = &rehearsal;
     const auto start = std::chrono::steady_clock::now();
     for (std::int64_t i = 0; i < steps; ++i) step(i);
     device.synchronize();
-    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start - rehearsal.overlap;
-    weft::detail::cpu::rehearsal = nullptr;
+    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
     std::cout << taken.count() / static_cast<double>(steps);
   }
 }
