@@ -1,6 +1,7 @@
 // What the CPU backend needs from code that is compiled once for each instruction set (see vector/).
 #pragma once
 
+#include "ops/cpu/epilogue.hpp"
 #include "ops/cpu/patch.hpp"
 #include "ops/kernels/fused_kernels.hpp"
 
@@ -22,8 +23,8 @@ struct Lines {
 // One formula over them.
 using LineKernel = void (*)(const Lines& lines);
 
-// Dtypes are floating, but for those of `line_kernel` and `copy`. All but `matmul` and the fused kernels run
-// on the calling thread alone.
+// Dtypes are floating, but for those of `line_kernel` and `copy`. All but the products and the fused kernels
+// run on the calling thread alone.
 class VectorKernels : public FusedKernels {
  public:
   virtual LineKernel line_kernel(FormulaId formula, DType dtype) = 0;
@@ -37,6 +38,11 @@ class VectorKernels : public FusedKernels {
   virtual void draw(const Draw& draw, DType dtype, std::int64_t first, std::int64_t count, void* out) = 0;
 
   virtual void matmul(const Product& product) = 0;
+  virtual void product_with(const Product& product, const Epilogue& epilogue) = 0;  // needs a batch of 1
+
+  // The same code for every instruction set.
+  bool product_with_tail(const Product& product, const LinearTail& tail) final;
+  void tail_backward(const LinearTail& tail, const LinearTailGradients& gradients) final;
 };
 
 // Each may be called only on a processor that has its instructions.

@@ -10,7 +10,6 @@
 
 namespace weft::detail {
 
-class Epilogue;
 struct Convolution;
 struct LinearTail;
 struct LinearTailGradients;
@@ -59,7 +58,6 @@ class FusedKernels {
   virtual void product_with_layout(const Product& product, const void* layout) {
     refuse_missing("product_with_layout");
   }
-  virtual bool product_with(const Product& product, const Epilogue& epilogue) { return false; }
   virtual bool product_with_tail(const Product& product, const LinearTail& tail) { return false; }
   virtual void tail_backward(const LinearTail& tail, const LinearTailGradients& gradients) {
     refuse_missing("tail_backward");

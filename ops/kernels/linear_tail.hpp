@@ -1,5 +1,4 @@
 // The contract of what follows a linear layer's product: result = residual + dropout(activation(sums)).
-// It is for a device where launches cost more than memory traffic; the CPU uses an `Epilogue`.
 #pragma once
 
 #include "ops/kernels/rows.hpp"
@@ -10,14 +9,15 @@ struct LinearTail {
   static constexpr FormulaId no_activation = -1;
 
   Rows rows;
-  FormulaId activation;  // Relu, Gelu, GeluTanh or Silu
-  double scale;          // of the elements that dropout keeps
-  bool* keep;            // dropout's mask, or null; forward fills it with `draw`
-  void* sums;            // the product; it may be `result`, but for backward only with a ReLU and no residual
+  FormulaId activation;           // Relu, Gelu, GeluTanh or Silu
+  FormulaId activation_gradient;  // its `Gradient`
+  double scale;                   // of the elements that dropout keeps
+  bool* keep;                     // dropout's mask, or null; forward fills it with `draw`
+  void* sums;    // the product; it may be `result`, but for backward only with a ReLU and no residual
+  void* result;  // backward has it only where it is `sums`
   // Unused by backward:
   Draw draw{};
   const void* residual = nullptr;
-  void* result = nullptr;
 };
 
 struct LinearTailGradients {

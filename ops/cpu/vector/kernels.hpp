@@ -16,7 +16,7 @@ class Kernels final : public VectorKernels {
   std::int64_t laid_out_size(const Product& product) override;
   void lay_out(const Product& product, void* layout) override;
   void product_with_layout(const Product& product, const void* layout) override;
-  bool product_with(const Product& product, const Epilogue& epilogue) override;
+  void product_with(const Product& product, const Epilogue& epilogue) override;
   void add_products(const ProductSum& problem) override;
   bool softmax(Rows rows, bool log, void* output, const void* input) override;
   void softmax_backward(Rows rows, bool log, void* grad_input, const void* grad_output,

@@ -153,13 +153,12 @@ void Kernels::product_with_layout(const Product& product, const void* layout) {
   });
 }
 
-bool Kernels::product_with(const Product& product, const Epilogue& epilogue) {
+void Kernels::product_with(const Product& product, const Epilogue& epilogue) {
   with_float_type(product.dtype, [&]<class T>(T) {
     Gemm<T> gemm = one_of<T>(product, 0);
     gemm.epilogue = &epilogue;
     multiply_in_parallel(gemm, task_count(work_of_one(product)));
   });
-  return true;
 }
 
 void Kernels::matmul(const Product& product) {

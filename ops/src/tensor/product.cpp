@@ -1,8 +1,6 @@
 #include "ops/src/tensor/product.hpp"
 
-#include "ops/kernels/epilogue.hpp"
 #include "ops/src/tensor/loop_products.hpp"
-#include "ops/src/twin.hpp"
 
 namespace weft::detail {
 
@@ -44,12 +42,7 @@ void multiply(const Tensor& out, const Factor::Side& a, const Factor::Side& b,
   if (b.source != nullptr && WeightCache::suits(product)) {
     cache = options.pass != nullptr ? &WeightCache::of(*options.pass) : WeightCache::current();
   }
-  if (cache == nullptr || !cache->multiply(product, *b.source, out)) {
-    FusedKernels* kernels = options.epilogue != nullptr ? fused_kernels(out) : nullptr;
-    if (kernels != nullptr && kernels->product_with(product, *options.epilogue)) return;
-    backend_of(out).matmul(product);
-  }
-  if (options.epilogue != nullptr) options.epilogue->finish(data_of(out), a.rows, b.columns);
+  if (cache == nullptr || !cache->multiply(product, *b.source, out)) backend_of(out).matmul(product);
 }
 
 void give_product(Backward& back, std::size_t input, const Factor::Side& a, const Factor::Side& b,

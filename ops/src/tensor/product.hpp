@@ -5,7 +5,6 @@
 
 namespace weft::detail {
 
-class Epilogue;
 class WeightCache;
 
 // A tensor as a matrix whose rows are all its dims but the last. It is copied only if it must be.
@@ -39,7 +38,6 @@ struct ProductOptions {
   const void* bias = nullptr;
   bool accumulate = false;
   void* row_sums = nullptr;
-  const Epilogue* epilogue = nullptr;
   Backward* pass = nullptr;  // the backward pass, if any, in which b may be used again
 };
 

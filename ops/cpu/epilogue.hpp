@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-namespace weft::detail {
+namespace weft::detail::cpu {
 
 class Epilogue {
  public:
@@ -14,4 +14,4 @@ class Epilogue {
   ~Epilogue() = default;
 };
 
-}  // namespace weft::detail
+}  // namespace weft::detail::cpu
