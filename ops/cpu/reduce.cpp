@@ -149,6 +149,14 @@ template <class T>
 std::int64_t first_position(T wanted, const T* values, std::int64_t size, std::int64_t step) {
   constexpr std::int64_t block = 32;
   std::int64_t position = 0;
+  if (size < Strip::long_line) {  // as in pooling, where a branch would be mispredicted
+    bool is_before = true;
+    for (std::int64_t i = 0; i + 1 < size; ++i) {
+      is_before &= values[i * step] != wanted;
+      position += is_before;
+    }
+    return position;
+  }
   for (; step == 1 && position + block <= size; position += block) {
     int matches = 0;
     for (std::int64_t i = 0; i < block; ++i) matches += values[position + i] == wanted;
@@ -165,25 +173,16 @@ std::int64_t first_position(T wanted, const T* values, std::int64_t size, std::i
 template <class T>
 void find_extremes(std::int64_t* positions, const T* extremes, std::int64_t stride, const T* in,
                    Strip strip) {
-  const bool has_few_lines = strip.count < Strip::long_line && strip.size >= Strip::long_line;
-  const bool goes_line_by_line = strip.goes_line_by_line() || has_few_lines;
   for (std::int64_t line = 0; line < strip.count; ++line) {
     const T extreme = extremes[line * stride];
     const T* values = in + line * strip.stride;
     std::int64_t position = 0;
     if (std::isnan(extreme)) {  // as it is for any line that holds a NaN
       while (!std::isnan(values[position * strip.step])) ++position;
-    } else if (goes_line_by_line) {
+    } else {
       position = first_position(extreme, values, strip.size, strip.step);
     }
     positions[line * stride] = position;
-  }
-  if (goes_line_by_line) return;
-  for (std::int64_t i = strip.size - 1; i >= 0; --i) {
-    for (std::int64_t line = 0; line < strip.count; ++line) {
-      const bool matches = in[i * strip.step + line * strip.stride] == extremes[line * stride];
-      positions[line * stride] += matches * (i - positions[line * stride]);  // a branch would be mispredicted
-    }
   }
 }
 

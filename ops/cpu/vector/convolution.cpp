@@ -75,7 +75,6 @@ class Tiles {
 
   void write_y() {
     for_each_tile({0, problem_.groups}, [&](std::int64_t group, std::int64_t columns) {
-      if (are_windows_in_x()) return write_y_from_x(group);
       Panels<T>::multiply({.rows = outs_,
                            .columns = round_up(columns, lane_count<T>),
                            .depth = depth_,
@@ -189,55 +188,8 @@ class Tiles {
       read_line(row + real.begin, from, real.size(), stride);
       clear_line(row + real.end, count - real.end);
     };
-    are_windows_a_transpose() ? transpose_windows(group) : for_each_window_row(group, {0, ins_}, gather_row);
+    for_each_window_row(group, {0, ins_}, gather_row);
     return {windows_.data(), pitch_};
-  }
-
-  // The long windows of a single line, such as a waveform, need no gathering.
-  bool are_windows_in_x() const {
-    return ins_ == 1 && taps_ > outs_ && runs_.size() == 1 && are_windows_a_transpose();
-  }
-
-  // By the transposed product, whose left side is read where it lies.
-  void write_y_from_x(std::int64_t group) const {
-    const ColumnRun& run = runs_[0];
-    const T* biases = static_cast<const T*>(problem_.bias);
-    const T* x = problem_.x.template line<T>(run.sequence, group) + overlaps_[0].step;
-    Panels<T>::multiply({.rows = run.count,
-                         .columns = outs_,
-                         .depth = taps_,
-                         .a = {x, problem_.sliding.stride},
-                         .b = {weights(problem_.weight, group), 1, taps_},
-                         .out = outputs_.data(),
-                         .out_stride = outs_,
-                         .bias = biases != nullptr ? biases + group * outs_ : nullptr});
-    T* y = problem_.y.template line<T>(run.sequence, group * outs_) + run.step;
-    kernels().copy(patch_at(y, problem_.y.channel_stride(), 1), patch_at(outputs_.data(), 1, outs_),
-                   {outs_, run.count});
-  }
-
-  // Long windows far apart, none of which meets the padding, are the rows of a matrix.
-  bool are_windows_a_transpose() const {
-    const Sliding& sliding = problem_.sliding;
-    if (sliding.stride <= 2 || sliding.dilation > 1 || taps_ < lane_count<T>) return false;
-    const TapOverlap* overlap = overlaps_.data();
-    for (const ColumnRun& run : runs_) {
-      if (std::min(overlap[0].outputs.size(), overlap[taps_ - 1].outputs.size()) < run.count) return false;
-      overlap += taps_;
-    }
-    return true;
-  }
-
-  void transpose_windows(std::int64_t group) const {
-    const TapOverlap* overlap = overlaps_.data();
-    for (const ColumnRun& run : runs_) {
-      for (std::int64_t channel = 0; channel < ins_; ++channel) {
-        T* line = problem_.x.template line<T>(run.sequence, group * ins_ + channel) + overlap->step;
-        kernels().copy(patch_at(windows_.data() + channel * taps_ * pitch_ + run.column, pitch_, 1),
-                       patch_at(line, 1, problem_.sliding.stride), {taps_, run.count});
-      }
-      overlap += taps_;
-    }
   }
 
   void spread_windows(std::int64_t group, Range channels) const {

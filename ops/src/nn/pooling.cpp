@@ -53,7 +53,6 @@ constexpr PadOptions with_losers{.value = -std::numeric_limits<double>::infinity
 
 // The windows of dense rows are a view of them.
 Tensor maxima_of_view(const Tensor& rows, const Windows& windows) {
-  constexpr std::int64_t few_taps = 8;  // would not fill a vector
   const Sliding& sliding = windows.sliding();
   const std::int64_t last = (windows.output().length - 1) * sliding.stride;
   const std::int64_t after = last + sliding.span() - sliding.padding - rows.size(1);
@@ -65,10 +64,7 @@ Tensor maxima_of_view(const Tensor& rows, const Windows& windows) {
     const Tensor starts = arange(0, last + 1, sliding.stride, {.device = rows.device()});
     return gather(padded, 1, argmax(seen, 2) * sliding.dilation + starts);
   }
-  if (sliding.taps == 1 || sliding.taps >= few_taps) return amax(seen, 2);
-  Tensor largest = select(seen, 2, 0);
-  for (std::int64_t tap = 1; tap < sliding.taps; ++tap) largest = maximum(largest, select(seen, 2, tap));
-  return largest;
+  return amax(seen, 2);
 }
 
 // Each window's winner is found outside the graph, so that only the positions are kept for the gradient.
