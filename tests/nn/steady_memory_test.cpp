@@ -2,6 +2,7 @@
 #include <weft/cpu.hpp>
 #include <weft/elementwise.hpp>
 #include <weft/nn/serialization.hpp>
+#include <weft/views.hpp>
 
 #include "tests/nn/files.hpp"
 #include "tests/nn/layered_model.hpp"
@@ -57,6 +58,18 @@ TEST_CASE("large blocks of ever-changing sizes are reused") {
   const PeakGrowth peak;
   for (std::int64_t step = 0; step < 10'000; ++step) (void)relu(ones({20'000 + step * 7919 % 200'000}));
   CHECK(peak.megabytes() < 16);
+}
+
+TEST_CASE("blocks that a thread has outgrown go back to the system") {
+  skip_without_pool();
+  const GradMode mode(GENERATE(true, false));
+  const Tensor weight = ones({1}, {.requires_grad = true});
+  const PeakGrowth peak;
+  // The last result takes 40 MB, and all of them together 240.
+  for (std::int64_t size = 10'000'000 / 64; size <= 10'000'000; size += size / 5) {
+    CHECK((expand(weight, {size}) + 1).numel() == size);
+  }
+  CHECK(peak.megabytes() < 2 * 40 + 24);
 }
 
 TEST_CASE("saving and loading hold at most one more copy of the weights") {

@@ -50,6 +50,12 @@ void BlockCache::release(Block block) noexcept {
   }
 }
 
+void BlockCache::discard(Block block) noexcept {
+  const std::lock_guard lock(mutex_);
+  in_use_ -= block.bytes;
+  give_back_(block);
+}
+
 void BlockCache::clear() noexcept {
   const std::lock_guard lock(mutex_);
   shrink_to(0);

@@ -25,6 +25,7 @@ class BlockCache {
   // Throws "out of memory" when the system has no more even with the cache emptied.
   Block allocate(std::size_t bytes);
   void release(Block block) noexcept;
+  void discard(Block block) noexcept;  // releases it to the system
   void clear() noexcept;
 
   std::mutex& mutex() { return mutex_; }

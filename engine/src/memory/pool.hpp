@@ -1,5 +1,5 @@
 // Host memory, aligned to a cache line. Small blocks come from lists private to each thread, which take a
-// few nanoseconds; large ones from a shared `BlockCache`.
+// few nanoseconds; large ones from its `ThreadCache`.
 #pragma once
 
 #include "engine/src/memory/block_cache.hpp"

@@ -2,13 +2,11 @@
 
 #include "engine/src/memory/block_cache.hpp"
 
-#include <cstdint>
-
 namespace weft::detail {
 
 // One thread's front to a shared `BlockCache`, which it reaches without a lock. A thread keeps the blocks
-// that it took itself, so a loop that repeats its sizes stops visiting the shared cache. While the thread
-// trains it keeps only a little, as the rest is better left where every thread can use it.
+// that it took itself, so a loop that repeats its sizes stops visiting the shared cache. It holds in all
+// about twice the most that it has had in use at once.
 class ThreadCache {
  public:
   Block allocate(std::size_t bytes, BlockCache& shared);
@@ -25,7 +23,7 @@ class ThreadCache {
     std::size_t taken = 0;  // blocks of this size that the thread has in use
   };
 
-  bool is_training();
+  Block pop(List& list) noexcept;
   Block take_own(std::size_t bytes);
   Block take_shared(std::size_t bytes, BlockCache& shared);
 
@@ -33,7 +31,6 @@ class ThreadCache {
   std::size_t cached_ = 0;
   std::size_t in_use_ = 0;
   std::size_t peak_in_use_ = 0;
-  std::uint64_t graph_clock_ = 0;
 };
 
 }  // namespace weft::detail
