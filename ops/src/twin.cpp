@@ -6,17 +6,10 @@
 
 namespace weft::detail {
 
-void FusedKernels::refuse_missing(const char* kernel) {
-  refuse("the backend has no kernel {}", kernel);
-}
-
-void differentiate_twin(Backward& back, std::vector<Tensor> inputs, const Twin& twin) {
-  differentiate_twin(back, std::move(inputs), {back.grad()},
-                     [&](const std::vector<Tensor>& in) { return std::vector{twin(in)}; });
-}
+void FusedKernels::refuse_missing(const char* kernel) { refuse("the backend has no kernel {}", kernel); }
 
 void differentiate_twin(Backward& back, std::vector<Tensor> inputs, const std::vector<Tensor>& grads,
-                        const JointTwin& twin) {
+                        const Twin& twin) {
   // Each input gets a node of its own, so that a tensor passed twice is not counted twice.
   std::vector<Tensor> wanted;
   for (std::size_t i = 0; i < inputs.size(); ++i) {

@@ -26,15 +26,12 @@ inline FusedKernels* fused_kernels(const Tensor& x) {
   return this_thread.plain_twins ? nullptr : backend_of(x).fused();
 }
 
-// A fused op's derivative under create_graph: reruns the twin on the saved inputs, numbered as they were
-// recorded (undefined ones stay so), and differentiates that.
-using Twin = std::function<Tensor(const std::vector<Tensor>& inputs)>;
-void differentiate_twin(Backward& back, std::vector<Tensor> inputs, const Twin& twin);
+using Twin = std::function<std::vector<Tensor>(const std::vector<Tensor>& inputs)>;
 
-// The same for several results, with their gradients.
-using JointTwin = std::function<std::vector<Tensor>(const std::vector<Tensor>& inputs)>;
+// A fused op's derivative under create_graph: reruns the twin on the saved inputs, numbered as they were
+// recorded, and differentiates that. `grads` are those of its results. Both may hold undefined tensors.
 void differentiate_twin(Backward& back, std::vector<Tensor> inputs, const std::vector<Tensor>& grads,
-                        const JointTwin& twin);
+                        const Twin& twin);
 
 // The derivative that `run_fused` records.
 template <class Fused, std::size_t count>
@@ -47,8 +44,8 @@ struct FusedDerivative {
   template <std::size_t... input>
   void differentiate(Backward& back, std::index_sequence<input...> /*each*/) {
     if (back.is_recorded()) {
-      return differentiate_twin(back, {*saved[input]...},
-                                [this](const std::vector<Tensor>& in) { return op.twin(in[input]...); });
+      auto twin = [this](const std::vector<Tensor>& in) { return std::vector{op.twin(in[input]...)}; };
+      return differentiate_twin(back, {*saved[input]...}, {back.grad()}, twin);
     }
     // Asked for anew, as only one of the two passes may be traced.
     op.backward(*backend_of(back.grad()).fused(), back, saved[input]...);
