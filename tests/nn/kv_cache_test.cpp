@@ -225,6 +225,26 @@ TEST_CASE("a cache knows its memory by the values of its real tokens") {
   CHECK_THROWS_WITH(run(memory, memory), mentions("other values"));
 }
 
+TEST_CASE("the weights over a reordered memory need its padding's new places") {
+  const NoGrad no_grad;
+  const nn::MultiheadAttention attend(2, 1, {.batch_first = true});
+  const Tensor memory = randn({2, 2, 2});
+  const Tensor padding = tensor({{true, false}, {false, true}});
+  nn::KVCache cache;
+  const auto weights = [&](const Tensor& source, const Tensor& mask) {
+    return attend(ones({2, 1, 2}), source, source,
+                  {.key_padding_mask = PaddingMask(mask),
+                   .need_weights = true,
+                   .cache = &cache,
+                   .static_kv = true})
+        .weights;
+  };
+  const Tensor first = weights(memory, padding);
+  cache.reorder(tensor({1, 0}));
+  CHECK_THROWS_WITH(weights(memory, padding), mentions("reorder"));
+  CHECK(equal(weights(flip(memory, 0), flip(padding, 0)), flip(first, 0)));
+}
+
 TEST_CASE("a slot that is used twice in a step is refused") {
   const PackedSequence token(ones({1, 1, 2}), {1});
   const PackedSequence none(ones({0, 1, 2}), {0});

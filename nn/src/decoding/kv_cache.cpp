@@ -148,15 +148,16 @@ PackedSequence KVCache::attend_memory(StrictInt slot, const PackedSequence& quer
   stored->table.check_count(query.size());
   const PaddingMask& mask = options.key_padding_mask;
   const bool is_reordered = stored->memory->is_reordered(memory, stored->origins);
-  const bool has_masks_to_reorder = has_row_for_each_sequence(options.attn_mask) || mask.bias().defined();
+  const bool needs_places =
+      options.attn_mask.defined() || options.weights != nullptr || mask.bias().defined();
+  const bool has_masks_to_reorder = has_row_for_each_sequence(options.attn_mask) || mask.bias().defined() ||
+                                    (needs_places && !mask.is_on_right());
   check(is_reordered || !has_masks_to_reorder || memory.layout.size() != query.size(),
         "expected the memory and its masks in the cache's order, as a mask has a row for each sequence; "
         "reorder them by the same parents");
 
   // A mask that says only where padding was has done its work, so it need not follow a reordering.
   AttentionOptions rest = options;
-  const bool needs_places =
-      options.attn_mask.defined() || options.weights != nullptr || mask.bias().defined();
   if (mask.defined() && !needs_places && mask.lengths() == memory.layout.lengths())
     rest.key_padding_mask = {};
   return stored->table.attend(query, rest);
