@@ -180,7 +180,7 @@ bool lies_by_head(const Tensor& query, const Tensor& key, const AttentionOptions
   const Tensor& bias = options.attn_mask.bias();
   if (options.query_padding_mask.defined() || options.key_padding_mask.defined()) return false;
   if (bias.defined() && bias.shape() != Shape{query.size(-2), key.size(-2)}) return false;
-  return key.is_contiguous();
+  return key.is_contiguous() && key.numel() > 0;  // an empty one may have more heads than a batch can hold
 }
 
 // [B, L, E] as sequences, without the padding if a mask is given.
