@@ -43,9 +43,9 @@ int main(int argc, char** argv) try {
   std::ifstream file(arguments.at(0));
   const std::vector<std::int64_t> lengths(std::istream_iterator<std::int64_t>(file), {});
   const bool checks = arguments.back() == "--check";
-  const std::vector<Workload> workloads{{{"char_lstm", 256, 2, 32, 64}, 37},
-                                        {{"tagger_lstm", 128, 2, 32}, 50},
-                                        {{"tagger_gru", 128, 2, 32}, 48},
+  const std::vector<Workload> workloads{{{"char_lstm", 256, 2, 32, 64}, 33},
+                                        {{"tagger_lstm", 128, 2, 32}, 46},
+                                        {{"tagger_gru", 128, 2, 32}, 44},
                                         {{"encoder", 128, 4, 32}, 118},
                                         {{"gpt", 128, 4, 12, 64}, 116}};
 
