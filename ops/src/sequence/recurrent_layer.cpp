@@ -120,6 +120,7 @@ class Derivative {
     for (const Saved& input : inputs_) inputs.push_back(*input);
     differentiate_twin(back, std::move(inputs), grads, [this](const std::vector<Tensor>& in) {
       std::vector<RecurrentWeights> directions;
+      directions.reserve(layer_.direction_count);
       for (std::int64_t d = 0; d < layer_.direction_count; ++d) {
         directions.push_back({in[input_of(d, weight_ih)], in[input_of(d, weight_hh)],
                               in[input_of(d, bias_ih)], in[input_of(d, bias_hh)],
