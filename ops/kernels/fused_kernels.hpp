@@ -30,15 +30,16 @@ struct SgdStep;
 struct AdamStep;
 struct RmspropStep;
 
-// out = addend + a * b, summed over any dims that `out` is broadcast along, and then `addend` is `out`. Both
-// are contiguous. Along the last dim that is longer than 1, one factor has a stride of 1, and the other 1 or
-// 0.
+// out = a * b + addend * scale, where `out` is contiguous. The products are summed over any dims that it is
+// broadcast along, and then `addend` is `out`. Along the last dim that is longer than 1, the addend and one
+// of a and b have a stride of 1, and the others 1 or 0.
 struct ProductSum {
   const View& out;
   const View& a;
   const View& b;
   const View& addend;
-  bool zero_wins;  // a 0 in `a` gives 0, whatever `b` holds
+  const View* scale = nullptr;  // only where nothing is summed
+  bool zero_wins = false;       // a 0 in `a` gives 0, whatever `b` holds
 };
 
 #pragma GCC diagnostic push

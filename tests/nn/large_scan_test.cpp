@@ -10,7 +10,7 @@ using namespace weft::test;
 namespace {
 
 // Some end inside a segment of the backward pass, and some with one.
-const Lengths lengths{19, 0, 8, 3, 16, 9, 1};
+const Lengths lengths{35, 0, 3, 32, 1};
 
 // The state is [rows, 2, keys, values]. A token is [rows, 2, 1, values], and `k` is [rows, 2, keys, 1].
 struct Operands {
@@ -94,7 +94,7 @@ TEST_CASE("so do random pairs of them, with two large states") {
 }
 
 TEST_CASE("a captured tensor that no derivative saves may change before the backward pass") {
-  const PackedSequence x = random_batch(lengths, {1, 32}, true);
+  const PackedSequence x = random_batch({70, 64, 33}, {1, 32}, true);
   const Tensor values = doubles({32, 32});
   auto gradient = [&](bool parallel) {
     const Tensor offset = clone(values);

@@ -64,6 +64,7 @@ void Saved::keep(const Tensor& x) {
   kept.is_saved = true;
   kept.storage->count_saved(1);
   version_ = kept.storage->version();
+  if (current_tracer != nullptr) current_tracer->note_saved(tensor_);
 }
 
 bool is_seen_elsewhere(const Tensor& x) {

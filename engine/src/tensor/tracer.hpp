@@ -2,6 +2,8 @@
 // that thread and notes each call. So an op needs no code of its own to be traced.
 #pragma once
 
+#include <weft/tensor.hpp>
+
 #include "engine/src/tensor/backend.hpp"
 
 namespace weft::detail {
@@ -16,6 +18,9 @@ class Tracer : public Backend {
 
   // Refuses with the message at any step where one of the contiguous booleans is false.
   virtual void check_at_each_step(const View& conditions, const std::string& message) = 0;
+
+  // A derivative will read this tensor.
+  virtual void note_saved(const Tensor& x) = 0;
 
   bool has_custom_derivative = false;
 };

@@ -1,4 +1,5 @@
 // A broadcast product and the sum that takes it, in one pass over memory.
+#include "ops/cpu/flush_subnormals.hpp"
 #include "ops/cpu/vector/kernels.hpp"
 #include "ops/cpu/vector/lanes.hpp"
 #include "ops/cpu/walk.hpp"
@@ -17,20 +18,29 @@ class FactorRow {
     if constexpr (Repeats) return first_;
     return part.load(data_);
   }
+  WEFT_INLINE Lanes<T> times(Lanes<T> x, Part<T> part) const { return x * at(part); }
 
  private:
   const T* data_;
   Lanes<T> first_;
 };
 
+template <class T>
+struct Ones {
+  WEFT_INLINE Ones(const Patch& /*patch*/, std::int64_t /*row*/) {}
+  WEFT_INLINE Lanes<T> times(Lanes<T> x, Part<T> /*part*/) const { return x; }
+};
+
 template <class T, bool ZeroWins, bool RepeatsA, bool RepeatsB>
 class ProductSums {
  public:
-  static void add(const Walk::Patches& patches, PatchSize size) {
+  static void add(const Walk::Patches& patches, PatchSize size, bool has_scale) {
     const ProductSums sums(patches, size);
+    if (has_scale && patches[4].stride == 0) return sums.template each<FactorRow<T, true>>(patches[4]);
+    if (has_scale) return sums.template each<FactorRow<T, false>>(patches[4]);
     if (sums.out_.stride == 0) return sums.along_rows();
     if (sums.out_.row_stride == 0 && size.rows > 1) return sums.down_columns();
-    sums.in_place();
+    sums.template each<Ones<T>>({});
   }
 
  private:
@@ -52,18 +62,22 @@ class ProductSums {
   WEFT_INLINE Row row_at(std::int64_t row) const { return {{a_, row}, {b_, row}}; }
 
   // Nothing is summed.
-  WEFT_INLINE void in_place() const {
+  template <class ScaleRow>
+  WEFT_INLINE void each(const Patch scales) const {
     for (std::int64_t row = 0; row < size_.rows; ++row) {
       const Row factors = row_at(row);
+      const ScaleRow scale(scales, row);
       T* out = out_.row<T>(row);
       const T* addend = addend_.row<T>(row);
+      auto write = [&](Part<T> part) WEFT_INLINE_LAMBDA {
+        part.store(out, factors.added_to(scale.times(part.load(addend), part), part));
+      };
       std::int64_t left = 0;
+      for (; left + 4 * lanes <= size_.width; left += 4 * lanes) {
 #pragma GCC unroll 4
-      for (; left + lanes <= size_.width; left += lanes) {
-        store(out + left, factors.added_to(load(addend + left), {left, lanes}));
+        for (int i = 0; i < 4; ++i) write({left + i * lanes, lanes});
       }
-      const Part<T> rest{left, size_.width - left};
-      if (rest.count > 0) rest.store(out, factors.added_to(rest.load(addend), rest));
+      for (const Part<T> part : Parts<T>{size_.width, left}) write(part);
     }
   }
 
@@ -114,10 +128,10 @@ class ProductSums {
 };
 
 template <class T, bool ZeroWins>
-void add_patch_products(const Walk::Patches& patches, PatchSize size) {
-  if (patches[1].stride == 0) return ProductSums<T, ZeroWins, true, false>::add(patches, size);
-  if (patches[2].stride == 0) return ProductSums<T, ZeroWins, false, true>::add(patches, size);
-  ProductSums<T, ZeroWins, false, false>::add(patches, size);
+void add_patch_products(const Walk::Patches& patches, PatchSize size, bool has_scale) {
+  if (patches[1].stride == 0) return ProductSums<T, ZeroWins, true, false>::add(patches, size, has_scale);
+  if (patches[2].stride == 0) return ProductSums<T, ZeroWins, false, true>::add(patches, size, has_scale);
+  ProductSums<T, ZeroWins, false, false>::add(patches, size, has_scale);
 }
 
 }  // namespace
@@ -127,12 +141,15 @@ HWY_AFTER_NAMESPACE();
 namespace weft::detail::cpu::WEFT_TARGET {
 
 void Kernels::add_products(const ProductSum& problem) {
-  const std::array arrays{&problem.out, &problem.a, &problem.b, &problem.addend};
-  Walk walk(broadcast_shapes(problem.a.shape, problem.b.shape), arrays);
+  const FlushSubnormals flush;
+  const bool has_scale = problem.scale != nullptr;
+  const std::array arrays{&problem.out, &problem.a, &problem.b, &problem.addend, problem.scale};
+  Walk walk(broadcast_shapes(problem.a.shape, problem.b.shape), std::span(arrays).first(has_scale ? 5 : 4));
   walk.cut_into_rows(INT64_MAX);
   with_float_type(problem.out.dtype, [&]<class T>(T) {
+    const auto add = problem.zero_wins ? add_patch_products<T, true> : add_patch_products<T, false>;
     walk.visit({0, walk.patch_count()},
-               problem.zero_wins ? add_patch_products<T, true> : add_patch_products<T, false>);
+               [&](const Walk::Patches& patches, PatchSize size) { add(patches, size, has_scale); });
   });
 }
 

@@ -60,7 +60,7 @@ class Examination {
 
   std::optional<Caller> compare_with_other_rows() {
     RecordedStep& other = probe(other_dummy_rows);
-    if (other.has_custom_derivative) other.differentiate();
+    if (other.has_custom_derivative) other.differentiate(inputs_.state);
     if (auto difference = first_difference(recorded_, other)) return difference;
     mark_growing_axes(recorded_.recording, other.recording);
     if (recorded_.derivative && other.derivative) {
@@ -72,7 +72,7 @@ class Examination {
   // The plain loop can go on only if the calls on dummy rows have left the step as they found it.
   void check_repeats(const RecordedStep& earlier) const {
     RecordedStep again(step_, inputs_, earlier.recording.rows, earlier.step_number);
-    if (earlier.derivative) again.differentiate();
+    if (earlier.derivative) again.differentiate(inputs_.state);
     if (const std::optional<Caller> difference = first_difference(earlier, again)) {
       refuse(
           "expected a step that does the same at each call, but {}; leave .parallel off for a step that "
@@ -100,7 +100,7 @@ class Examination {
 // Throws `Untraceable`.
 const Recording& examined(const MultiScanFunction& step, const ScanInputs& inputs, RecordedStep& recorded,
                           const Recording& first) {
-  recorded.differentiate();
+  recorded.differentiate(inputs.state);
   std::string obstacle = Examination(step, inputs, recorded).obstacle(first);
   if (!obstacle.empty()) throw Untraceable{std::move(obstacle)};
   return recorded.recording;
@@ -124,8 +124,16 @@ TracedStep::TracedStep(const MultiScanFunction& step, const ScanInputs& inputs, 
   }
   if (!recorded.derivative) return;
   recomputation = Recomputation(trace, states, recorded.derivative->recording, sizes);
-  trace_of(*recorded.derivative);
-  recorded.derivative.reset();
+  first_trace_.emplace(trace_of(*recorded.derivative));
+}
+
+// A custom backward function may read anything, so it is called again when its time has come.
+std::optional<Trace> TracedStep::take_derivative(const std::vector<bool>& has_gradient) {
+  if (is_taken_.exchange(true)) return std::nullopt;
+  const bool still_holds =
+      !recorded.has_custom_derivative && recorded.derivative->has_gradient == has_gradient &&
+      std::ranges::none_of(recorded.recording.saved_captures, &Recording::Capture::has_changed);
+  return still_holds ? std::move(first_trace_) : std::nullopt;
 }
 
 Trace TracedStep::trace_of(RecordedDerivative& derivative) const {

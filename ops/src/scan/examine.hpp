@@ -4,6 +4,8 @@
 #include "ops/src/scan/large_states.hpp"
 #include "ops/src/scan/recorded_step.hpp"
 
+#include <atomic>
+
 namespace weft::detail::loops {
 
 class TracedStep {
@@ -15,10 +17,17 @@ class TracedStep {
   // Throws `Untraceable`.
   Trace trace_of(RecordedDerivative& derivative) const;
 
+  // The trace of `recorded.derivative`, if that is right for this backward pass. It serves only one.
+  std::optional<Trace> take_derivative(const std::vector<bool>& has_gradient);
+
   RecordedStep recorded;
   const StepSizes sizes;
   Trace trace;
   Recomputation recomputation;
+
+ private:
+  std::optional<Trace> first_trace_;
+  std::atomic<bool> is_taken_ = false;
 };
 
 }  // namespace weft::detail::loops

@@ -21,7 +21,7 @@ std::int64_t weight_bytes_of(const KernelCall& call) {
   std::int64_t largest = 0;
   for (const View& view : call.views) {
     if (view.data == nullptr || runs_along(view, std::countr_zero(call.growing_axes))) continue;
-    largest = std::max(largest, view.numel * element_size(view.dtype));
+    largest = std::max(largest, bytes_of(view));
   }
   return largest;
 }

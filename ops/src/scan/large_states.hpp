@@ -23,7 +23,7 @@ void merge_products(Recording& recording, const StepSizes& sizes, const Recordin
 
 // The backward pass goes through a sequence in segments of this many steps. It computes each one's large
 // buffers again, from the states at its start.
-inline constexpr std::int64_t segment_steps = 8;
+inline constexpr std::int64_t segment_steps = 32;
 
 // A state's buffers, as the step takes it and gives it.
 struct Carry {

@@ -4,6 +4,8 @@
 #include "ops/src/scan/large_states.hpp"
 #include "ops/src/scan/recorder.hpp"
 
+#include <cstring>
+
 namespace weft::detail::loops {
 namespace {
 
@@ -19,8 +21,9 @@ bool lies_in_order(const View& view) {
 bool has_one_dtype(const KernelCall& call) {
   const DType dtype = call.views[0].dtype;
   const bool computes_in_it = call.name != "map" || call.settings[1] == static_cast<double>(dtype);
-  return is_floating_point(dtype) && computes_in_it &&
-         std::ranges::all_of(call.views, [&](const View& view) { return view.dtype == dtype; });
+  return is_floating_point(dtype) && computes_in_it && std::ranges::all_of(call.views, [&](const View& view) {
+           return view.data == nullptr || view.dtype == dtype;
+         });
 }
 
 bool is_map(const KernelCall& call, FormulaId formula) {
@@ -35,14 +38,30 @@ std::optional<std::size_t> first_factor(const KernelCall& call) {
   return is_outer_product ? std::optional(2) : std::nullopt;
 }
 
-bool suits_kernel(const View& product, const View& a, const View& b) {
+// A factor's stride along the product's last dim that is longer than 1.
+std::int64_t inner_stride(const View& product, const View& factor) {
   std::int64_t axis = 1;
   while (!runs_along(product, axis)) ++axis;
-  auto stride = [&](const View& view) {
-    return runs_along(view, axis) ? view.strides[view.shape.size() - axis] : 0;
+  return runs_along(factor, axis) ? factor.strides[factor.shape.size() - axis] : 0;
+}
+
+bool suits_kernel(const View& product, const View& a, const View& b) {
+  const auto [least, most] = std::minmax({inner_stride(product, a), inner_stride(product, b)});
+  return lies_in_order(product) && broadcast_shapes(a.shape, b.shape) == product.shape && least >= 0 &&
+         most == 1;
+}
+
+// The general kernel is made for many rows, and is slow on a vector times a matrix.
+void use_sums_for_one_row(KernelCall& call, std::int64_t least_bytes) {
+  const View& out = call.views[0];
+  const View& matrix = call.views[3];
+  const bool is_bare = call.views[1].data == nullptr && call.views[4].data == nullptr && !call.adds;
+  const bool has_one_row = out.shape[0] > 1 && out.shape[1] == 1 && out.shape[3] > 1 && lies_in_order(out);
+  if (!is_bare || !has_one_row || matrix.strides[3] != 1 || bytes_of(matrix) < least_bytes) return;
+  call.kernel = [kernels = cpu_device().backend().fused()](const View* views) {
+    std::memset(views[0].data, 0, bytes_of(views[0]));
+    kernels->add_products({views[0], views[2], views[3], views[0]});
   };
-  return lies_in_order(product) && broadcast_shapes(a.shape, b.shape) == product.shape &&
-         std::max(stride(a), stride(b)) == 1 && std::min(stride(a), stride(b)) >= 0;
 }
 
 // The product's shape with 1 for the dims that a reduction sums. That may see several of them as one.
@@ -62,16 +81,18 @@ KernelCall product_sum(const KernelCall& product, std::size_t factor, const View
   const bool zero_wins = is_map(product, formula::id<formula::Weighted>);
   const bool adds = addend.data == nullptr;
   auto kernel = [kernels = cpu_device().backend().fused(), zero_wins, adds](const View* views) {
-    kernels->add_products({views[0], views[1], views[2], views[adds ? 0 : 3], zero_wins});
+    kernels->add_products({views[0], views[1], views[2], views[adds ? 0 : 3],
+                           views[4].data != nullptr ? &views[4] : nullptr, zero_wins});
   };
-  return {.name = "product_sum",
-          .views = {out, product.views[factor], product.views[factor + 1], addend},
-          .kernel = kernel,
-          .adds = adds,
-          .may_sum_rows = adds,
-          .caller = product.caller,
-          .buffers = {out_buffer, product.buffers[factor], product.buffers[factor + 1], addend_buffer},
-          .growing_axes = product.growing_axes};
+  return {
+      .name = "product_sum",
+      .views = {out, product.views[factor], product.views[factor + 1], addend, View{}},
+      .kernel = kernel,
+      .adds = adds,
+      .may_sum_rows = adds,
+      .caller = product.caller,
+      .buffers = {out_buffer, product.buffers[factor], product.buffers[factor + 1], addend_buffer, no_buffer},
+      .growing_axes = product.growing_axes};
 }
 
 class ProductMerger {
@@ -104,6 +125,7 @@ class ProductMerger {
     if (is_written(call.buffers[*factor], k + 1, *next) ||
         is_written(call.buffers[*factor + 1], k + 1, *next))
       return;
+    if (taker.name == "product_sum") return merge_into_addend(call, taker);
     if (!recording_.is_whole(taker, 0) || !std::ranges::all_of(taker.views, lies_in_order)) return;
 
     if (is_map(taker, formula::id<formula::Add>)) merge_into_sum(call, *factor, taker);
@@ -137,6 +159,20 @@ class ProductMerger {
     call.name = {};
   }
 
+  // The second of two products that are added, as the decayed state is in a gated cell.
+  static void merge_into_addend(KernelCall& call, KernelCall& sum) {
+    const View& product = call.views[0];
+    const bool is_addend = sum.buffers[3] == call.buffers[0] && sum.views[4].data == nullptr &&
+                           std::ranges::count(std::span(sum.buffers).subspan(1), call.buffers[0]) == 1;
+    if (!is_map(call, formula::id<formula::Mul>) || !is_addend || sum.views[3].shape != product.shape) return;
+    const std::size_t addend = inner_stride(product, call.views[1]) == 1 ? 1 : 2;
+    for (const auto& [to, from] : {std::pair(3, addend), std::pair(4, 3 - addend)}) {
+      sum.views[to] = call.views[from];
+      sum.buffers[to] = call.buffers[from];
+    }
+    call.name = {};
+  }
+
   // The product's own call is left to clear the result.
   static void merge_into_reduction(KernelCall& call, std::size_t factor, KernelCall& reduction) {
     const View& product = call.views[0];
@@ -157,10 +193,12 @@ class ProductMerger {
 }  // namespace
 
 void merge_products(Recording& recording, const StepSizes& sizes, const Recording* later) {
+  const std::int64_t large_bytes = sizes.large_row_bytes * recording.rows;
   std::optional<ProductMerger> merger;
   for (std::size_t k = 0; k + 1 < recording.calls.size(); ++k) {
-    const View& out = recording.calls[k].views[0];
-    if (out.numel * element_size(out.dtype) < sizes.large_row_bytes * recording.rows) continue;
+    KernelCall& call = recording.calls[k];
+    if (call.name == "product") use_sums_for_one_row(call, large_bytes);
+    if (bytes_of(call.views[0]) < large_bytes) continue;
     if (!merger) merger.emplace(recording, later);
     merger->merge(k);
   }

@@ -67,26 +67,11 @@ bool contains(const Nodes& nodes, const Ref<Node>& node) {
   return std::ranges::any_of(nodes, [&](const Ref<Node>& other) { return other.get() == node.get(); });
 }
 
-// A state gets a gradient if the loss uses it, or if it leads to a result that gets one.
-std::vector<bool> results_with_gradients(const RecordedStep& step, std::vector<bool> has_gradient) {
-  for (std::vector<bool> known; known != has_gradient && std::ranges::count(has_gradient, false) > 0;) {
-    known = has_gradient;
-    Nodes outputs;
-    for (std::size_t i = 0; i < known.size(); ++i)
-      outputs.push_back(known[i] ? step.outputs[i] : Ref<Node>());
-    const Nodes reached = sources_in(step, outputs);
-    for (std::size_t i = 1; i < known.size(); ++i) {
-      has_gradient[i] = known[i] || contains(reached, step.inputs[step.token_inputs + i - 1]);
-    }
-  }
-  return has_gradient;
-}
-
 }  // namespace
 
-RecordedDerivative::RecordedDerivative(const RecordedStep& step, std::vector<bool> is_used)
+RecordedDerivative::RecordedDerivative(const RecordedStep& step, std::vector<bool> results_with_gradients)
     : recording(step.recording.rows, &step.recording),
-      has_gradient(results_with_gradients(step, std::move(is_used))),
+      has_gradient(std::move(results_with_gradients)),
       starts(has_gradient.size(), no_buffer) {
   record_on_dummies(recording, step.number, [&](Recorder& recorder) {
     Tensors outputs(starts.size());
@@ -142,12 +127,6 @@ RecordedStep::RecordedStep(const MultiScanFunction& step, const ScanInputs& give
       result_views.push_back(view_of(each));
     }
   });
-  if (!recording.obstacle.empty()) return;
-
-  drop_constant_states(given.state);
-  for (const Ref<Node>& source : sources_in(*this, outputs)) {
-    if (source->step != number) inputs.push_back(source);
-  }
 }
 
 // Takes the states that never need a gradient out of the graph, and the results that depend on nothing else.
@@ -180,9 +159,29 @@ void RecordedStep::drop_constant_states(const Tensors& initial) {
   }
 }
 
-void RecordedStep::differentiate() {
-  if (!recording.obstacle.empty() || std::ranges::none_of(outputs, &Ref<Node>::get)) return;
-  derivative.emplace(*this, std::vector<bool>(outputs.size(), true));
+void RecordedStep::differentiate(const Tensors& initial_state) {
+  if (!recording.obstacle.empty()) return;
+  drop_constant_states(initial_state);
+  for (const Ref<Node>& source : sources_in(*this, outputs)) {
+    if (source->step != number) inputs.push_back(source);
+  }
+  std::vector<bool> all(outputs.size());
+  for (std::size_t i = 0; i < all.size(); ++i) all[i] = needs_gradient(i);
+  if (std::ranges::count(all, true) > 0) derivative.emplace(*this, std::move(all));
+}
+
+// A state also gets a gradient if it leads to a result that gets one.
+std::vector<bool> RecordedStep::results_with_gradients(std::vector<bool> is_used) const {
+  for (std::vector<bool> known; known != is_used && std::ranges::count(is_used, false) > 0;) {
+    known = is_used;
+    Nodes used;
+    for (std::size_t i = 0; i < known.size(); ++i) used.push_back(known[i] ? outputs[i] : Ref<Node>());
+    const Nodes reached = sources_in(*this, used);
+    for (std::size_t i = 1; i < known.size(); ++i) {
+      is_used[i] = known[i] || contains(reached, inputs[token_inputs + i - 1]);
+    }
+  }
+  return is_used;
 }
 
 RecordedStep::Leftovers RecordedStep::drop_graph() {

@@ -12,8 +12,7 @@ class RecordedStep;
 // Its results are the gradients of the step's inputs.
 class RecordedDerivative {
  public:
-  // `is_used` says which of the step's results the loss depends on after the loop.
-  RecordedDerivative(const RecordedStep& step, std::vector<bool> is_used);
+  RecordedDerivative(const RecordedStep& step, std::vector<bool> results_with_gradients);
 
   Recording recording;
   std::vector<bool> has_gradient;  // for each result of the step: whether one comes to it at some time step
@@ -30,8 +29,16 @@ class RecordedStep {
  public:
   RecordedStep(const MultiScanFunction& step, const ScanInputs& given, std::int64_t rows, StepNumber which);
 
-  // Records the derivative for a loss that uses all results, if they need one.
-  void differentiate();
+  // Completes `inputs`, and records the derivative for a loss that uses all results, if any needs one.
+  void differentiate(const Tensors& initial_state);
+
+  // `is_used` says which results the loss depends on after the loop.
+  std::vector<bool> results_with_gradients(std::vector<bool> is_used) const;
+
+  // An empty sequence's state passes through, so a final state may have a gradient that the step's has not.
+  bool needs_gradient(std::size_t result) const {
+    return outputs[result] || (result > 0 && inputs[token_inputs + result - 1]);
+  }
 
   // Drops the graph, to see whether anything else holds a tensor that the call made.
   struct Leftovers {

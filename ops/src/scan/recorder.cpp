@@ -129,6 +129,11 @@ void Recorder::add_results(const std::vector<Tensor>& results, Caller caller) {
   recording_.add(std::move(call));
 }
 
+void Recorder::note_saved(const Tensor& x) {
+  if (values_ == RowValues::real || recording_.find(data_of(x)) != no_buffer) return;
+  recording_.saved_captures.push_back({x, x.impl().storage->version()});
+}
+
 Block Recorder::allocate(std::size_t bytes) {
   const Block block = cpu_.allocate(bytes);
   if (bytes == 0) {

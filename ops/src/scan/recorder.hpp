@@ -21,6 +21,7 @@ class Recorder final : public Tracer, FusedKernels {
   Backend& in_place_of(Backend& backend) noexcept override;
   void end(const char* reason) override;
   void check_at_each_step(const View& conditions, const std::string& message) override;
+  void note_saved(const Tensor& x) override;
 
   std::string name() const override { return cpu_.name(); }
 

@@ -10,8 +10,6 @@
 namespace weft::detail::loops {
 namespace {
 
-std::int64_t bytes_of(const View& view) { return view.numel * element_size(view.dtype); }
-
 bool is_same_immediate(const View& x, const View& y) {
   if (!x.immediate || !y.immediate) return x.immediate == y.immediate;
   return bytes_of(x) == bytes_of(y) && std::memcmp(x.data, y.data, bytes_of(x)) == 0;

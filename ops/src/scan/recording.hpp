@@ -83,6 +83,13 @@ class Recording {
     bool is_held = false;  // the step has released it, but its calls have yet to run
   };
 
+  struct Capture {
+    Tensor saved;
+    std::uint64_t version;
+
+    bool has_changed() const { return saved.impl().storage->version() != version; }
+  };
+
   // The recording of a derivative continues that of its step, and may read what that one left alive.
   explicit Recording(std::int64_t row_count, const Recording* earlier = nullptr);
   ~Recording();
@@ -114,9 +121,10 @@ class Recording {
   const std::int64_t rows;
   const std::size_t inherited;  // the first buffers are those of the earlier recording
   std::vector<KernelCall> calls;
-  std::string obstacle;               // the first thing that a trace could not repeat, if any
-  std::exception_ptr error;           // what the call threw, if anything
-  std::int64_t replaced_buffers = 0;  // from before the call, which it released
+  std::vector<Capture> saved_captures;  // what the step's graph holds of the tensors from outside it
+  std::string obstacle;                 // the first thing that a trace could not repeat, if any
+  std::exception_ptr error;             // what the call threw, if anything
+  std::int64_t replaced_buffers = 0;    // from before the call, which it released
 
  private:
   using Address = std::uintptr_t;
@@ -139,6 +147,8 @@ void mark_growing_axes(Recording& recording, const Recording& other);
 // A trace gives zeros where the plain loop gives no gradient at all, and adds up the gradients of all steps
 // before it goes on with them. Both are right only for a derivative that is linear in the gradient.
 void require_linear(const Recording& derivative);
+
+inline std::int64_t bytes_of(const View& view) { return view.numel * element_size(view.dtype); }
 
 inline View packed(const void* data, DType dtype, const Shape& shape) {
   View view = strided(data, dtype, shape, contiguous_strides(shape));

@@ -31,7 +31,7 @@ std::vector<RandomState> streams_for(const Recording& first, std::int64_t steps)
 
 // All that a traced scan leaves for its backward pass.
 struct ScanDerivative {
-  std::shared_ptr<const TracedStep> step;
+  std::shared_ptr<TracedStep> step;
   Schedule schedule;
   KeptRows kept;
 
@@ -41,12 +41,15 @@ struct ScanDerivative {
     std::vector<bool> is_used(grads.size());
     for (std::size_t i = 0; i < grads.size(); ++i) is_used[i] = grads[i].defined();
 
-    // Recorded anew, as only now is it known which results are used, and whether a saved tensor has changed.
-    RecordedDerivative derivative(step->recorded, std::move(is_used));
+    std::vector<bool> has_gradient = step->recorded.results_with_gradients(std::move(is_used));
+    if (std::optional<Trace> trace = step->take_derivative(has_gradient)) {
+      return replay(back, grads, *step->recorded.derivative, *trace);
+    }
+
+    RecordedDerivative derivative(step->recorded, std::move(has_gradient));
     if (derivative.recording.error) std::rethrow_exception(derivative.recording.error);
     try {
       Trace trace = step->trace_of(derivative);
-      trace.lay_out_weights();
       replay(back, grads, derivative, trace);
     } catch (const Untraceable& obstacle) {
       refuse("expected the derivative that was traced with the step, but now {}; leave .parallel off",
@@ -57,6 +60,7 @@ struct ScanDerivative {
   void replay(Backward& back, const Tensors& grads, RecordedDerivative& derivative, Trace& trace) const {
     const RecordedStep& recorded = step->recorded;
     const SequenceLayout& layout = schedule.layout;
+    trace.lay_out_weights();
     const KeptRows all_kept(trace, layout, kept);
     Replay loops{Time::backward, trace, step->recomputation, schedule, all_kept};
     loops.tokens.push_back({.rows = compact(grads[0]), .in = derivative.starts[0]});
@@ -116,9 +120,7 @@ ScanResult traced_scan(const std::shared_ptr<TracedStep>& step, const ScanInputs
   results = record_all(std::move(results), std::vector<Operand>(sources.begin(), sources.end()),
                        ScanDerivative{step, std::move(schedule), std::move(kept)});
   for (std::size_t i = 0; i < results.size(); ++i) {
-    // An empty sequence's state passes through.
-    const bool may_pass_through = i > 0 && recorded.inputs[recorded.token_inputs + i - 1];
-    if (!recorded.outputs[i] && !may_pass_through) results[i] = results[i].detach();
+    if (!recorded.needs_gradient(i)) results[i] = results[i].detach();
   }
   return {PackedSequence(results[0], inputs.layout), Tensors(results.begin() + 1, results.end())};
 }
