@@ -23,6 +23,7 @@ nn_sources = files(
   'src/layers/sequential.cpp',
   'src/layers/transformer.cpp',
   'src/module.cpp',
+  'src/module_gradcheck.cpp',
   'src/module_print.cpp',
   'src/optim/batcher.cpp',
   'src/optim/clip.cpp',

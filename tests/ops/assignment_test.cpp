@@ -192,7 +192,7 @@ TEST_CASE("no write reaches a const buffer") {
   relu(w).backward(x);
   CHECK(equal(w.grad(), tensor({2, 4})));
   x.requires_grad_();
-  CHECK_THROWS_WITH(gradcheck([&] { return x * x; }, {x}), is_const);
+  CHECK(gradcheck([&] { return x * x; }, {x}));  // which moves a copy
 }
 
 TEST_CASE("mutable_data counts as a change in place") {

@@ -1,4 +1,6 @@
 // Ops whose derivative the user gives.
+#include "engine/src/graph/custom_op.hpp"
+
 #include <weft/autograd.hpp>
 
 #include "engine/src/graph/joint.hpp"
@@ -28,6 +30,20 @@ const char* interned(const std::string& name) {
   static auto* const names = new std::set<std::string>;
   const std::lock_guard lock(names_mutex());
   return names->insert(name).first->c_str();
+}
+
+constinit thread_local const CustomOpWatch::Visitor* custom_op_visitor = nullptr;
+
+// Comes before the op's own run, as calls by the visitor may overwrite what its two functions share.
+template <class Forward, class Derivative>
+void show_to_visitor(const std::string& name, const Tensors& inputs, const Forward& forward,
+                     const Derivative& backward) {
+  const CustomOpWatch::Visitor* visitor = custom_op_visitor;
+  if (visitor == nullptr || !is_tracked(std::vector<Operand>(inputs.begin(), inputs.end()))) return;
+  const CustomOpWatch unwatched({});
+  (*visitor)(
+      name, [&](const Tensors& others) { return Tensors{custom_op(name, others, forward, backward)}; },
+      inputs);
 }
 
 void give_each(Backward& back, Tensors gradients, std::size_t inputs) {
@@ -94,11 +110,18 @@ class ContextDerivative {
 
 }  // namespace
 
+CustomOpWatch::CustomOpWatch(Visitor visitor)
+    : visitor_(std::move(visitor)),
+      outer_(std::exchange(custom_op_visitor, visitor_ ? &visitor_ : nullptr)) {}
+
+CustomOpWatch::~CustomOpWatch() { custom_op_visitor = outer_; }
+
 Tensor custom_op(const std::string& name, const Tensors& inputs, const CustomForward& forward,
                  CustomBackward backward) {
   const Op op(interned(name));
   check(forward && backward, "expected a forward and a backward function, but one is empty");
   note_custom_derivative();
+  show_to_visitor(name, inputs, forward, backward);
   Tensor result;
   {
     const NoGrad no_grad;
@@ -116,6 +139,7 @@ Tensors custom_op(const std::string& name, const Tensors& inputs, const ContextF
   const Op op(interned(name));
   check(forward && backward, "expected a forward and a backward function, but one is empty");
   note_custom_derivative();
+  show_to_visitor(name, inputs, forward, backward);
   std::vector<bool> needs;
   for (const Tensor& input : inputs) needs.push_back(is_tracked({input}));
   AutogradContext context(std::move(needs));

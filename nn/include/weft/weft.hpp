@@ -48,6 +48,7 @@
 #include <weft/nn/beam_search.hpp>
 #include <weft/nn/convolution.hpp>
 #include <weft/nn/crf.hpp>
+#include <weft/nn/gradcheck.hpp>
 #include <weft/nn/init.hpp>
 #include <weft/nn/kv_cache.hpp>
 #include <weft/nn/layers.hpp>

@@ -1,47 +1,95 @@
 // Holds derivatives to finite differences, from any test framework:
 //
 //   if (auto report = gradcheck(f, {x}); !report) std::cerr << report << '\n';
+//
+// <weft/nn/gradcheck.hpp> has the same for a whole model.
 #pragma once
 
+#include <weft/packed_sequence.hpp>
 #include <weft/tensor.hpp>
 
 #include <functional>
 #include <iosfwd>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace weft {
 
+/// A derivative is wrong where it is off by more than `atol + rtol * |true value|`, plus the error of the
+/// finite differences, which the check measures.
 struct GradcheckOptions {
-  double eps = 1e-6;  ///< the step of the central difference
-  double atol = 1e-5;
+  double eps = 1e-5;  ///< the first step to try; longer and shorter ones follow as needed
+  double atol = 0;
   double rtol = 1e-3;
 };
 
-/// True where the check passed.
+/// True where the check passed. Printed, it has a line for each tensor.
 struct [[nodiscard]] GradcheckReport {
-  /// Names the input, the element and both values. Empty after a pass.
+  struct Line {
+    std::string name;
+    Shape shape;
+    std::string verdict;
+  };
+
+  /// Names the tensor, the element and both values. Empty after a pass.
   std::string failure{};
+  /// After a failure, the custom op, if any, whose own derivative is wrong on the inputs that it saw.
+  std::string op{};
+  std::vector<Line> lines{};
 
   explicit operator bool() const { return failure.empty(); }
 };
 
 std::ostream& operator<<(std::ostream& out, const GradcheckReport& report);
 
-/// Checks the whole Jacobian with respect to the inputs that require a gradient, which must be float64.
-/// The function is given copies, and the same random numbers in every call. No `grad()` changes.
-GradcheckReport gradcheck(const std::function<Tensor(const std::vector<Tensor>&)>& function,
-                          const std::vector<Tensor>& inputs, const GradcheckOptions& options = {});
+/// What a checked function may give: a tensor, a packed batch or several tensors. Of these, undefined,
+/// integer and boolean ones are passed over.
+struct GradcheckResults {
+  GradcheckResults(const Tensor& result) : tensors{result} {}
+  GradcheckResults(const PackedSequence& result) : tensors{result.data()} {}
+  GradcheckResults(std::vector<Tensor> results) : tensors(std::move(results)) {}
 
-/// For a module: `gradcheck([&] { return model(x); }, model.parameters())`. Each parameter is nudged in
-/// place and put back.
-GradcheckReport gradcheck(const std::function<Tensor()>& function, const std::vector<Tensor>& parameters,
+  std::vector<Tensor> tensors;
+};
+
+using GradcheckFunction = std::function<GradcheckResults(const std::vector<Tensor>& inputs)>;
+using GradcheckClosure = std::function<GradcheckResults()>;
+
+/// Checks the derivatives by the inputs that require a gradient. The function is given float64 copies, in the
+/// inputs' own layouts, and the same random numbers in every call. It is refused if its results depend on
+/// none of the inputs, or differ from call to call.
+GradcheckReport gradcheck(const GradcheckFunction& function, const std::vector<Tensor>& inputs,
                           const GradcheckOptions& options = {});
 
-/// The same for second derivatives.
-GradcheckReport gradgradcheck(const std::function<Tensor(const std::vector<Tensor>&)>& function,
-                              const std::vector<Tensor>& inputs, const GradcheckOptions& options = {});
-GradcheckReport gradgradcheck(const std::function<Tensor()>& function, const std::vector<Tensor>& parameters,
+/// The same by tensors that the function captures. For the time of the check, their handles lead to the
+/// copies.
+GradcheckReport gradcheck(const GradcheckClosure& function, const std::vector<Tensor>& parameters,
+                          const GradcheckOptions& options = {});
+
+/// The same for first and second derivatives.
+GradcheckReport gradgradcheck(const GradcheckFunction& function, const std::vector<Tensor>& inputs,
+                              const GradcheckOptions& options = {});
+GradcheckReport gradgradcheck(const GradcheckClosure& function, const std::vector<Tensor>& parameters,
                               const GradcheckOptions& options = {});
 
+namespace detail {
+
+using NamedHandles = std::vector<std::pair<std::string, Tensor>>;
+
+// What all forms of the check come down to.
+struct GradcheckTask {
+  int order = 1;  // of the highest derivative
+  GradcheckFunction function;
+  std::vector<Tensor> inputs{};
+  NamedHandles parameters{};
+  std::function<NamedHandles()> buffers{};  // asked anew for each call, as a model may reassign one
+  GradcheckOptions options{};
+};
+
+GradcheckReport run_gradcheck(const GradcheckTask& task);
+
+GradcheckFunction ignoring_inputs(const GradcheckClosure& function);
+
+}  // namespace detail
 }  // namespace weft

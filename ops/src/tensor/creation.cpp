@@ -7,6 +7,7 @@
 #include <weft/views.hpp>
 
 #include "engine/src/graph/primitives.hpp"
+#include "ops/src/tensor/default_dtype.hpp"
 #include "ops/src/tensor/shapes.hpp"
 
 #include <algorithm>
@@ -21,13 +22,16 @@ namespace {
 
 // Options with their defaults filled in, checked before anything is made or drawn.
 struct ResolvedOptions {
-  ResolvedOptions(const TensorOptions& options, DType default_dtype, Device default_device = cpu_device())
+  ResolvedOptions(const TensorOptions& options, DType default_dtype, Device default_device)
       : dtype(options.dtype.value_or(default_dtype)),
         device(options.device.value_or(default_device)),
         requires_grad(options.requires_grad) {
     check(!requires_grad || is_floating_point(dtype),
           "expected float32 or float64 for a tensor that requires a gradient, but got {}", dtype);
   }
+  ResolvedOptions(const TensorOptions& options, DType default_dtype)
+      : ResolvedOptions(options, default_dtype == DType::float32 ? default_real_dtype : default_dtype,
+                        cpu_device()) {}
   ResolvedOptions(const TensorOptions& options, const Tensor& model)
       : ResolvedOptions(options, model.dtype(), model.device()) {}
 

@@ -3,6 +3,7 @@
 #include <weft/autograd.hpp>
 #include <weft/cpu.hpp>
 #include <weft/creation.hpp>
+#include <weft/elementwise.hpp>
 #include <weft/gradcheck.hpp>
 #include <weft/in_place.hpp>
 #include <weft/random.hpp>
@@ -162,11 +163,24 @@ void require_same(const std::vector<Tensor>& actual, const std::vector<Tensor>& 
   }
 }
 
+// What the gradient checks are given. They would pass over an infinite element, whose gradient must be 0
+// here. And they refuse a result that depends on no input, as that of `zeros_like` does.
+std::vector<Tensor> results_to_check(const Trial& trial, const Call& call) {
+  using Tensors = std::vector<Tensor>;
+  const Tensor result = trial.run(call);
+  if (!result.requires_grad()) return {result, Trial::variables(call).front()};
+  if (std::ranges::none_of(result.to_vector<double>(), [](double x) { return std::isinf(x); }))
+    return {result};
+  return {custom_op(
+      "finite", {result}, [](const Tensors& in) { return where(abs(in[0]) == INFINITY, 0, in[0]); },
+      [](const Tensor& gradient, const Tensors&, const Tensor&) { return Tensors{gradient}; })};
+}
+
 // Finite differences check the CPU. Other devices are held to its derivatives, which takes far fewer runs.
 void first_derivatives(const Trial& trial) {
   if (trial.device != cpu_device() || !trial.is_differentiable()) return;
   const Call call = trial.call();
-  const auto report = gradcheck([&] { return trial.run(call); }, call.tensors, {.atol = 1e-6, .rtol = 1e-5});
+  const auto report = gradcheck([&] { return results_to_check(trial, call); }, call.tensors, {.rtol = 1e-5});
   require(static_cast<bool>(report), report.failure);
 }
 
@@ -177,7 +191,8 @@ void second_derivatives(const Trial& trial) {
     return require_same(trial.second_outcome(), on_cpu.second_outcome(), rounding(trial.dtype));
   }
   const Call call = trial.call();
-  const auto report = gradgradcheck([&] { return trial.run(call); }, call.tensors, {.rtol = 1e-5});
+  const auto report =
+      gradgradcheck([&] { return results_to_check(trial, call); }, call.tensors, {.rtol = 1e-5});
   require(static_cast<bool>(report), report.failure);
 }
 

@@ -93,8 +93,7 @@ std::string random_graph_failure(std::uint32_t seed, Device device) {
     for (int op = 0; op < 8; ++op) names += std::string(graph.grow()) + " ";
     return graph.summary();
   };
-  std::string failure = gradcheck(function, leaves).failure;
-  if (failure.empty()) failure = gradgradcheck(function, leaves).failure;
+  const std::string failure = gradgradcheck(function, leaves).failure;
   return failure.empty() ? "" : "seed " + std::to_string(seed) + ", " + names + "- " + failure;
 }
 
