@@ -114,12 +114,9 @@ PackedSequence draw(const Tensors& words, std::int64_t first, std::int64_t end, 
 
 template <class Cell>
 void check_gradients(const std::string& name) {
-  Cell cell{3};
-  cell.to(DType::float64);
-  const PackedSequence x(randn({7, 3}, {.dtype = DType::float64, .requires_grad = true}), {2, 0, 5});
-  Tensors variables = cell.parameters();
-  variables.push_back(x.data());
-  const GradcheckReport report = gradcheck([&] { return cell(x).data(); }, variables);
+  const Cell cell{3};
+  const auto run = [&](const Tensors& in) { return cell(PackedSequence(in[0], {2, 0, 5})); };
+  const GradcheckReport report = gradcheck(cell, run, {randn({7, 3}, {.requires_grad = true})});
   if (!report) throw Error(name + ": " + report.failure);
   std::cout << name << ": " << report << '\n';
 }

@@ -29,7 +29,9 @@ from harness import (
 
 class Examples(ExampleCase):
     def test_custom_op_checks_itself(self) -> None:
-        self.assertIn("gradgradcheck: passed", self.output([str(PROGRAMS / "custom_op")]))
+        output = self.output([str(PROGRAMS / "custom_op")])
+        self.assertIn("log_cosh: the gradients agree", output)
+        self.assertIn("the custom op 'faulty_log_cosh' is wrong", output)
 
     def test_own_cell_checks_its_gradients_and_learns(self) -> None:
         output = self.output([str(PROGRAMS / "own_cell"), "words.txt", "60"])
