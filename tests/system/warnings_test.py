@@ -30,6 +30,8 @@ SOUND = [
     "nn::init::constant_(slice(x, 0, 1), 1);",
     "optim::clip_grad_norm_({x}, 1);",
     "x += 1;",
+    "encoder(x, {.is_causal = true, .cache = &cache});",
+    "nn::BatchNorm1d{2}(x);",
     "x[0] = 1;",
     "layer.to(DType::float64);",
     "layer.load_state_dict({});",
@@ -39,7 +41,8 @@ SOUND = [
 head = [
     "#include <weft/weft.hpp>",
     "using namespace weft;",
-    "void f(Tensor x, nn::Linear& layer, const PackedSequence& packed) {",
+    "void f(Tensor x, PackedSequence packed, nn::Linear& layer, nn::TransformerEncoder& encoder) {",
+    "nn::KVCache cache;",
 ]
 lines = [*head, *SLIPS, *SOUND, "}"]
 includes = [f"-I{ROOT / folder / 'include'}" for folder in ("engine", "ops", "nn")]

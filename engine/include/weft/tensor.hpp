@@ -43,7 +43,7 @@ struct IntegerRange {
 }  // namespace detail
 
 /// A handle to a strided array. Copies of the handle, and views, share its elements.
-class [[nodiscard]] Tensor {
+class Tensor {
  public:
   /// An undefined tensor, which stands for "none". Ops refuse it.
   Tensor() = default;
@@ -68,13 +68,13 @@ class [[nodiscard]] Tensor {
   // NOLINTEND(misc-unconventional-assign-operator)
 
   /// A view of one position along dim 0. A negative one counts from the end.
-  Tensor operator[](StrictInt index) const&;
-  Tensor operator[](StrictInt index) &&;
+  [[nodiscard]] Tensor operator[](StrictInt index) const&;
+  [[nodiscard]] Tensor operator[](StrictInt index) &&;
 
   /// A copy of the positions along dim 0 that int64 indices name, or of those where a boolean mask over the
   /// leading dims is true. It is a `Tensor`, and assigning to it at once writes here: `x[x < 0] = 0`.
-  detail::Selection operator[](const Tensor& index) const&;
-  detail::Selection operator[](const Tensor& index) &&;
+  [[nodiscard]] detail::Selection operator[](const Tensor& index) const&;
+  [[nodiscard]] detail::Selection operator[](const Tensor& index) &&;
 
   DType dtype() const { return impl("dtype").view.dtype; }
   Device device() const { return Device(*impl("device").backend); }
@@ -148,8 +148,7 @@ class [[nodiscard]] Tensor {
   bool requires_grad() const { return static_cast<bool>(impl("requires_grad").node); }
 
   /// Turns a leaf's gradient on, or freezes it.
-  const Tensor& requires_grad_(bool required = true) const&;
-  Tensor requires_grad_(bool required = true) const&& { return requires_grad_(required); }
+  Tensor requires_grad_(bool required = true) const;
 
   /// Whether no recorded op made this tensor.
   bool is_leaf() const;
@@ -167,8 +166,8 @@ class [[nodiscard]] Tensor {
   void backward(const Tensor& gradient, const BackwardOptions& options = {}) const;
 
   /// A view of the same elements, outside the graph.
-  Tensor detach() const&;
-  Tensor detach() &&;
+  [[nodiscard]] Tensor detach() const&;
+  [[nodiscard]] Tensor detach() &&;
 
   /// Makes `backward` fill `grad()` although this is no leaf.
   void retain_grad() const;
@@ -200,7 +199,7 @@ class [[nodiscard]] Tensor {
 namespace detail {
 
 // What `x[indices]` and `x[mask]` give: the copied rows, and where they came from.
-class [[nodiscard]] Selection : public Tensor {
+class Selection : public Tensor {
  public:
   Selection(Tensor origin, const Tensor& index);
 
@@ -233,13 +232,6 @@ class [[nodiscard]] Selection : public Tensor {
 };
 
 }  // namespace detail
-
-/// A `Tensor` that a call gives besides doing its work. Ignoring it draws no warning from the compiler.
-class IgnorableTensor : public Tensor {
- public:
-  explicit IgnorableTensor(Tensor x) : Tensor(std::move(x)) {}
-  using Tensor::operator=;
-};
 
 /// The argument that a call writes into. It is any tensor, but not a temporary copy such as `x[mask]`, where
 /// the write would be lost. Like `string_view`, it only refers to its tensor.

@@ -100,7 +100,7 @@ void* Tensor::address(DType dtype, Access access) const {
   return writes ? view_to_overwrite(*this).data : data_of(*this);
 }
 
-const Tensor& Tensor::requires_grad_(bool required) const& {
+Tensor Tensor::requires_grad_(bool required) const {
   const Op op("requires_grad_");
   if (required && requires_grad()) return *this;
   check(is_leaf(), "expected a leaf, but got the result of an op; use detach() on it");

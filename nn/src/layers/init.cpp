@@ -77,7 +77,7 @@ Tensor zero_parameter(const Shape& shape) {
   return unfilled_weight(shape, DType::float32, cpu_device()).requires_grad_();
 }
 
-IgnorableTensor init::uniform_(WriteTarget target, double low, double high) {
+Tensor init::uniform_(WriteTarget target, double low, double high) {
   const Op op("uniform_");
   const Tensor& x = target.checked_or_new();
   const double largest = largest_value(x);
@@ -89,10 +89,10 @@ IgnorableTensor init::uniform_(WriteTarget target, double low, double high) {
   } else {  // the width itself may overflow
     copy_(x, clamp((rand_like(x) * (high / 2 - low / 2) + low / 2) * 2, low, high));
   }
-  return IgnorableTensor(x);
+  return x;
 }
 
-IgnorableTensor init::normal_(WriteTarget target, double mean, double std) {
+Tensor init::normal_(WriteTarget target, double mean, double std) {
   const Op op("normal_");
   const Tensor& x = target.checked_or_new();
   constexpr double farthest_draw = 9;  // in standard deviations
@@ -101,45 +101,45 @@ IgnorableTensor init::normal_(WriteTarget target, double mean, double std) {
         "expected a mean and std whose draws are finite in {}, but got {} and {}", x.dtype(), mean, std);
   const NoGrad no_grad;
   copy_(x, randn_like(x) * std + mean);
-  return IgnorableTensor(x);
+  return x;
 }
 
-IgnorableTensor init::constant_(WriteTarget target, double value) {
+Tensor init::constant_(WriteTarget target, double value) {
   const Op op("constant_");
   const Tensor& x = target.checked_or_new();
   check_floating(x, "the tensor");
   const NoGrad no_grad;
   fill_(x, value);
-  return IgnorableTensor(x);
+  return x;
 }
 
-IgnorableTensor init::xavier_uniform_(WriteTarget target, double gain) {
+Tensor init::xavier_uniform_(WriteTarget target, double gain) {
   const Op op("xavier_uniform_");
   const Tensor& x = target.checked_or_new();
   check_weight(x, gain);
-  if (x.numel() == 0) return IgnorableTensor(x);
+  if (x.numel() == 0) return x;
   const double bound = gain * std::sqrt(6 / (fan(x, FanMode::fan_in) + fan(x, FanMode::fan_out)));
   return uniform_(x, -bound, bound);
 }
 
-IgnorableTensor init::kaiming_uniform_(WriteTarget target, const KaimingOptions& options) {
+Tensor init::kaiming_uniform_(WriteTarget target, const KaimingOptions& options) {
   const Op op("kaiming_uniform_");
   const Tensor& x = target.checked_or_new();
   const double bound = std::numbers::sqrt3 * kaiming_deviation(x, options);
   return uniform_(x, -bound, bound);
 }
 
-IgnorableTensor init::kaiming_normal_(WriteTarget target, const KaimingOptions& options) {
+Tensor init::kaiming_normal_(WriteTarget target, const KaimingOptions& options) {
   const Op op("kaiming_normal_");
   const Tensor& x = target.checked_or_new();
   return normal_(x, 0, kaiming_deviation(x, options));
 }
 
-IgnorableTensor init::orthogonal_(WriteTarget target, double gain) {
+Tensor init::orthogonal_(WriteTarget target, double gain) {
   const Op op("orthogonal_");
   const Tensor& x = target.checked_or_new();
   check_weight(x, gain);
-  if (x.numel() == 0) return IgnorableTensor(x);
+  if (x.numel() == 0) return x;
   const NoGrad no_grad;
   const std::int64_t rows = x.size(0);
   const std::int64_t columns = x.numel() / rows;
@@ -148,7 +148,7 @@ IgnorableTensor init::orthogonal_(WriteTarget target, double gain) {
   orthonormalize(basis);
   mul_(basis, gain);
   copy_(x, reshape(rows > columns ? transpose(basis, 0, 1) : basis, x.shape()));
-  return IgnorableTensor(x);
+  return x;
 }
 
 }  // namespace weft::nn

@@ -33,7 +33,7 @@ std::vector<Tensor> writable_gradients(const std::vector<Tensor>& parameters) {
 
 }  // namespace
 
-IgnorableTensor clip_grad_norm_(const std::vector<Tensor>& parameters, double max_norm) {
+Tensor clip_grad_norm_(const std::vector<Tensor>& parameters, double max_norm) {
   const Op op("clip_grad_norm_");
   return clip_norm_(writable_gradients(parameters), max_norm);
 }

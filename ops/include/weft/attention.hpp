@@ -27,28 +27,31 @@ struct AttentionOptions {
 ///
 /// Query [B, H, L, E], key [B, H, S, E] and value [B, H, S, V] give [B, H, L, V]. H, or both B and H, may be
 /// left out; where given, they broadcast.
-Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
-                                    const AttentionOptions& options = {});
+[[nodiscard]] Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                                                  const AttentionOptions& options = {});
 
 /// The same within each sequence. The data is [tokens, H, E], or [tokens, E] for one head. Key and value have
 /// the same lengths, which may differ from the query's.
 ///
 /// No padding mask is needed. Given those that the sequences were packed by, `attn_mask` and the weights go
 /// by the padded positions. The keys may also still hold their padding.
-PackedSequence scaled_dot_product_attention(const PackedSequence& query, const PackedSequence& key,
-                                            const PackedSequence& value,
-                                            const AttentionOptions& options = {});
+[[nodiscard]] PackedSequence scaled_dot_product_attention(const PackedSequence& query,
+                                                          const PackedSequence& key,
+                                                          const PackedSequence& value,
+                                                          const AttentionOptions& options = {});
 
 /// The same on a joint projection: queries, keys and values as [tokens, 3, H, E] give [tokens, H, E]. Its
 /// gradient is written in one piece.
-PackedSequence self_attention(const PackedSequence& qkv, const AttentionOptions& options = {});
+[[nodiscard]] PackedSequence self_attention(const PackedSequence& qkv, const AttentionOptions& options = {});
 
 /// The same over keys and values that lie anywhere in two tables, [rows, H, E] and [rows, H, V], as they do
 /// in a cache. `key_rows` names their rows, sequence after sequence, and `key_layout` gives the sequences'
 /// lengths.
-PackedSequence indexed_attention(const PackedSequence& query, const Tensor& key_table,
-                                 const Tensor& value_table, const std::vector<std::int64_t>& key_rows,
-                                 const SequenceLayout& key_layout, const AttentionOptions& options = {});
+[[nodiscard]] PackedSequence indexed_attention(const PackedSequence& query, const Tensor& key_table,
+                                               const Tensor& value_table,
+                                               const std::vector<std::int64_t>& key_rows,
+                                               const SequenceLayout& key_layout,
+                                               const AttentionOptions& options = {});
 
 struct RotaryOptions {
   double base = 10000;
@@ -56,6 +59,6 @@ struct RotaryOptions {
 };
 
 /// Turns features i and i + E / 2 of [tokens, ..., E] by the angle position / base^(2i / E).
-PackedSequence rotary_positions(const PackedSequence& x, const RotaryOptions& options = {});
+[[nodiscard]] PackedSequence rotary_positions(const PackedSequence& x, const RotaryOptions& options = {});
 
 }  // namespace weft

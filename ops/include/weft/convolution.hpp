@@ -16,10 +16,10 @@ struct Conv1dFuncOptions {
 };
 
 /// The weight is [out, in / groups, K], and the optional bias [out]. An empty packed sequence stays empty.
-Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
-              const Conv1dFuncOptions& options = {});
-PackedSequence conv1d(const PackedSequence& x, const Tensor& weight, const Tensor& bias = {},
-                      const Conv1dFuncOptions& options = {});
+[[nodiscard]] Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
+                            const Conv1dFuncOptions& options = {});
+[[nodiscard]] PackedSequence conv1d(const PackedSequence& x, const Tensor& weight, const Tensor& bias = {},
+                                    const Conv1dFuncOptions& options = {});
 
 template <class Sequences>
 struct Conv1dResult {

@@ -49,12 +49,13 @@ Tensor borrow_buffer(Buffer buffer, const Shape& shape, const std::optional<Shap
 }  // namespace detail
 
 /// `tensor(3)`, `tensor({true, false})`, `tensor({{1.0, 2.0}, {3.0, 4.0}})`. Reals give float32.
-Tensor tensor(const detail::NestedList& values, const TensorOptions& options = {});
+[[nodiscard]] Tensor tensor(const detail::NestedList& values, const TensorOptions& options = {});
 
 /// A copy of row-major values. `double` gives float64, and every integer type int64.
 template <class T>
   requires std::is_arithmetic_v<T>
-Tensor from_vector(const std::vector<T>& values, const Shape& shape, TensorOptions options = {}) {
+[[nodiscard]] Tensor from_vector(const std::vector<T>& values, const Shape& shape,
+                                 TensorOptions options = {}) {
   if (!options.dtype) options.dtype = dtype_of<T>;
   if constexpr (Element<T> && !std::same_as<T, bool>) {
     return detail::from_host(values.data(), values.size(), dtype_of<T>, shape, options);
@@ -71,7 +72,7 @@ Tensor from_vector(const std::vector<T>& values, const Shape& shape, TensorOptio
 
 /// The same, in one dimension.
 template <class T>
-Tensor from_vector(const std::vector<T>& values) {
+[[nodiscard]] Tensor from_vector(const std::vector<T>& values) {
   return from_vector(values, {static_cast<std::int64_t>(values.size())});
 }
 
@@ -79,51 +80,53 @@ Tensor from_vector(const std::vector<T>& values) {
 /// views. A derivative keeps a copy of what it needs. Every write to a view of a const buffer is refused.
 template <class T>
   requires Element<std::remove_const_t<T>>
-Tensor borrow(T* data, const Shape& shape, std::optional<Device> device = {}) {
+[[nodiscard]] Tensor borrow(T* data, const Shape& shape, std::optional<Device> device = {}) {
   return detail::borrow_buffer(detail::Buffer(data), shape, std::nullopt, device);
 }
 
 /// The same in any layout. `strides` count elements, and are not negative.
 template <class T>
   requires Element<std::remove_const_t<T>>
-Tensor borrow_strided(T* data, const Shape& shape, const Shape& strides, std::optional<Device> device = {}) {
+[[nodiscard]] Tensor borrow_strided(T* data, const Shape& shape, const Shape& strides,
+                                    std::optional<Device> device = {}) {
   return detail::borrow_buffer(detail::Buffer(data), shape, strides, device);
 }
 
-Tensor zeros(const Shape& shape, const TensorOptions& options = {});
-Tensor ones(const Shape& shape, const TensorOptions& options = {});
-Tensor full(const Shape& shape, Scalar value, const TensorOptions& options = {});
-Tensor zeros_like(const Tensor& x, const TensorOptions& options = {});
-Tensor ones_like(const Tensor& x, const TensorOptions& options = {});
-Tensor full_like(const Tensor& x, Scalar value, const TensorOptions& options = {});
+[[nodiscard]] Tensor zeros(const Shape& shape, const TensorOptions& options = {});
+[[nodiscard]] Tensor ones(const Shape& shape, const TensorOptions& options = {});
+[[nodiscard]] Tensor full(const Shape& shape, Scalar value, const TensorOptions& options = {});
+[[nodiscard]] Tensor zeros_like(const Tensor& x, const TensorOptions& options = {});
+[[nodiscard]] Tensor ones_like(const Tensor& x, const TensorOptions& options = {});
+[[nodiscard]] Tensor full_like(const Tensor& x, Scalar value, const TensorOptions& options = {});
 
 /// From `start` up to, but without, `end`. Integers give int64.
-Tensor arange(Scalar end, const TensorOptions& options = {});
-Tensor arange(Scalar start, Scalar end, const TensorOptions& options = {});
-Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& options = {});
+[[nodiscard]] Tensor arange(Scalar end, const TensorOptions& options = {});
+[[nodiscard]] Tensor arange(Scalar start, Scalar end, const TensorOptions& options = {});
+[[nodiscard]] Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& options = {});
 
 /// `steps` evenly spaced values, both ends included.
-Tensor linspace(double start, double end, StrictInt steps, const TensorOptions& options = {});
+[[nodiscard]] Tensor linspace(double start, double end, StrictInt steps, const TensorOptions& options = {});
 
-Tensor eye(StrictInt size, const TensorOptions& options = {});
-Tensor eye(StrictInt rows, StrictInt columns, const TensorOptions& options = {});
+[[nodiscard]] Tensor eye(StrictInt size, const TensorOptions& options = {});
+[[nodiscard]] Tensor eye(StrictInt rows, StrictInt columns, const TensorOptions& options = {});
 
 /// int64 [...] gives int64 [..., num_classes]. With -1 the largest index decides.
-Tensor one_hot(const Tensor& indices, StrictInt num_classes = -1);
+[[nodiscard]] Tensor one_hot(const Tensor& indices, StrictInt num_classes = -1);
 
 /// Uniform in [0, 1), and standard normal.
-Tensor rand(const Shape& shape, const TensorOptions& options = {});
-Tensor randn(const Shape& shape, const TensorOptions& options = {});
-Tensor rand_like(const Tensor& x, const TensorOptions& options = {});
-Tensor randn_like(const Tensor& x, const TensorOptions& options = {});
+[[nodiscard]] Tensor rand(const Shape& shape, const TensorOptions& options = {});
+[[nodiscard]] Tensor randn(const Shape& shape, const TensorOptions& options = {});
+[[nodiscard]] Tensor rand_like(const Tensor& x, const TensorOptions& options = {});
+[[nodiscard]] Tensor randn_like(const Tensor& x, const TensorOptions& options = {});
 
 /// int64 in [low, high), and a shuffle of 0 ... count - 1.
-Tensor randint(StrictInt high, const Shape& shape, const TensorOptions& options = {});
-Tensor randint(StrictInt low, StrictInt high, const Shape& shape, const TensorOptions& options = {});
-Tensor randperm(StrictInt count, const TensorOptions& options = {});
+[[nodiscard]] Tensor randint(StrictInt high, const Shape& shape, const TensorOptions& options = {});
+[[nodiscard]] Tensor randint(StrictInt low, StrictInt high, const Shape& shape,
+                             const TensorOptions& options = {});
+[[nodiscard]] Tensor randperm(StrictInt count, const TensorOptions& options = {});
 
 /// 1 with each given probability and otherwise 0, in the same shape and dtype.
-Tensor bernoulli(const Tensor& probabilities);
+[[nodiscard]] Tensor bernoulli(const Tensor& probabilities);
 
 struct MultinomialOptions {
   bool replacement = false;
@@ -131,6 +134,7 @@ struct MultinomialOptions {
 
 /// Draws positions in proportion to `weights`: [C] gives int64 [num_samples], and [N, C] gives
 /// [N, num_samples].
-Tensor multinomial(const Tensor& weights, StrictInt num_samples, const MultinomialOptions& options = {});
+[[nodiscard]] Tensor multinomial(const Tensor& weights, StrictInt num_samples,
+                                 const MultinomialOptions& options = {});
 
 }  // namespace weft

@@ -13,13 +13,13 @@ struct CRFWeights {
 };
 
 /// [B]: the log-probability of each sequence's path, which is packed int64. An empty sequence gives 0.
-Tensor crf_log_likelihood(const PackedSequence& emissions, const PackedSequence& tags,
-                          const CRFWeights& weights);
+[[nodiscard]] Tensor crf_log_likelihood(const PackedSequence& emissions, const PackedSequence& tags,
+                                        const CRFWeights& weights);
 
 /// The best path of each sequence, by Viterbi's algorithm.
-PackedSequence crf_decode(const PackedSequence& emissions, const CRFWeights& weights);
+[[nodiscard]] PackedSequence crf_decode(const PackedSequence& emissions, const CRFWeights& weights);
 
 /// [N, K]: the probability of each tag at each token. Much quicker where no gradient is recorded.
-PackedSequence crf_marginals(const PackedSequence& emissions, const CRFWeights& weights);
+[[nodiscard]] PackedSequence crf_marginals(const PackedSequence& emissions, const CRFWeights& weights);
 
 }  // namespace weft

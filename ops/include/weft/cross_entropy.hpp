@@ -16,6 +16,7 @@ struct CrossEntropyOptions {
 
 /// Logits are [C], [N, C] or [N, C, ...]. The target holds class numbers, in that shape without C, or
 /// probabilities, in the logits' shape. With every target ignored the mean is 0.
-Tensor cross_entropy(const Tensor& logits, const Tensor& target, const CrossEntropyOptions& options = {});
+[[nodiscard]] Tensor cross_entropy(const Tensor& logits, const Tensor& target,
+                                   const CrossEntropyOptions& options = {});
 
 }  // namespace weft

@@ -17,8 +17,8 @@ struct CTCLossOptions {
 
 /// Minus the log of the probability that each sequence spells its target: packed int64 classes, none the
 /// blank.
-Tensor ctc_loss(const PackedSequence& log_probs, const PackedSequence& targets,
-                const CTCLossOptions& options = {});
+[[nodiscard]] Tensor ctc_loss(const PackedSequence& log_probs, const PackedSequence& targets,
+                              const CTCLossOptions& options = {});
 
 struct CTCDecodeOptions {
   std::int64_t blank = 0;
@@ -27,6 +27,7 @@ struct CTCDecodeOptions {
 };
 
 /// What each sequence spells, as packed int64 classes.
-PackedSequence ctc_decode(const PackedSequence& log_probs, const CTCDecodeOptions& options = {});
+[[nodiscard]] PackedSequence ctc_decode(const PackedSequence& log_probs,
+                                        const CTCDecodeOptions& options = {});
 
 }  // namespace weft

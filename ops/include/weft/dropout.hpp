@@ -35,6 +35,6 @@ struct DropoutFuncOptions {
 };
 
 /// Zeroes each element with probability p, and scales the rest by 1 / (1 - p).
-Tensor dropout(const Tensor& x, double p = 0.5, const DropoutFuncOptions& options = {});
+[[nodiscard]] Tensor dropout(const Tensor& x, double p = 0.5, const DropoutFuncOptions& options = {});
 
 }  // namespace weft

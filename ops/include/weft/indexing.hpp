@@ -9,25 +9,25 @@
 namespace weft {
 
 /// For dim 1, `result[i][j] = x[i][index[i][j]]`. The index has x's rank, and the result the index's shape.
-Tensor gather(const Tensor& x, StrictInt dim, const Tensor& index);
+[[nodiscard]] Tensor gather(const Tensor& x, StrictInt dim, const Tensor& index);
 
 /// For dim 1, a copy of x with `result[i][index[i][j]] = source[i][j]`. Of writes to one place any may win.
-Tensor scatter(const Tensor& x, StrictInt dim, const Tensor& index, Operand source);
-Tensor scatter_add(const Tensor& x, StrictInt dim, const Tensor& index, const Tensor& source);
+[[nodiscard]] Tensor scatter(const Tensor& x, StrictInt dim, const Tensor& index, Operand source);
+[[nodiscard]] Tensor scatter_add(const Tensor& x, StrictInt dim, const Tensor& index, const Tensor& source);
 
 /// The slices of x along a dim that a vector of indices names.
-Tensor index_select(const Tensor& x, StrictInt dim, const Tensor& index);
+[[nodiscard]] Tensor index_select(const Tensor& x, StrictInt dim, const Tensor& index);
 
 struct IndexAddOptions {
   Scalar alpha = 1;
 };
 
 /// A copy of x with `alpha` times each slice of `source` added to the slice that `index` names.
-Tensor index_add(const Tensor& x, StrictInt dim, const Tensor& index, const Tensor& source,
-                 const IndexAddOptions& options = {});
+[[nodiscard]] Tensor index_add(const Tensor& x, StrictInt dim, const Tensor& index, const Tensor& source,
+                               const IndexAddOptions& options = {});
 
 /// A vector of the elements where a boolean mask is true. x and the mask broadcast.
-Tensor masked_select(const Tensor& x, const Tensor& mask);
+[[nodiscard]] Tensor masked_select(const Tensor& x, const Tensor& mask);
 
 struct EmbeddingFuncOptions {
   /// A row that gets no gradient. A negative one counts from the end.
@@ -35,6 +35,7 @@ struct EmbeddingFuncOptions {
 };
 
 /// Rows of weight [V, D]: indices [...] give [..., D].
-Tensor embedding(const Tensor& indices, const Tensor& weight, const EmbeddingFuncOptions& options = {});
+[[nodiscard]] Tensor embedding(const Tensor& indices, const Tensor& weight,
+                               const EmbeddingFuncOptions& options = {});
 
 }  // namespace weft

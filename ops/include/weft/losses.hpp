@@ -14,22 +14,24 @@ struct NllLossOptions {
 
 /// Log-probabilities are [C], [N, C] or [N, C, ...], and the target holds class numbers in that shape
 /// without C. With every target ignored the mean is 0.
-Tensor nll_loss(const Tensor& log_probabilities, const Tensor& target, const NllLossOptions& options = {});
+[[nodiscard]] Tensor nll_loss(const Tensor& log_probabilities, const Tensor& target,
+                              const NllLossOptions& options = {});
 
 struct LossOptions {
   Reduction reduction = Reduction::mean;
 };
 
 /// The target broadcasts to the input's shape, here and in `huber_loss` and `kl_div`.
-Tensor mse_loss(const Tensor& input, const Tensor& target, const LossOptions& options = {});
-Tensor l1_loss(const Tensor& input, const Tensor& target, const LossOptions& options = {});
+[[nodiscard]] Tensor mse_loss(const Tensor& input, const Tensor& target, const LossOptions& options = {});
+[[nodiscard]] Tensor l1_loss(const Tensor& input, const Tensor& target, const LossOptions& options = {});
 
 struct HuberLossOptions {
   Reduction reduction = Reduction::mean;
   double delta = 1;
 };
 
-Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberLossOptions& options = {});
+[[nodiscard]] Tensor huber_loss(const Tensor& input, const Tensor& target,
+                                const HuberLossOptions& options = {});
 
 struct BinaryCrossEntropyOptions {
   Tensor weight{};  ///< broadcasts to the logits, as does `pos_weight`
@@ -38,8 +40,8 @@ struct BinaryCrossEntropyOptions {
 };
 
 /// The target holds probabilities, in the logits' shape.
-Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target,
-                                        const BinaryCrossEntropyOptions& options = {});
+[[nodiscard]] Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target,
+                                                      const BinaryCrossEntropyOptions& options = {});
 
 /// `batchmean` divides the sum by the size of dim 0, which gives the divergence of a sample.
 enum class KlDivReduction : std::uint8_t { none, mean, sum, batchmean };
@@ -50,6 +52,6 @@ struct KlDivOptions {
 };
 
 /// The input holds log-probabilities, and the target probabilities unless `log_target` is set.
-Tensor kl_div(const Tensor& input, const Tensor& target, const KlDivOptions& options = {});
+[[nodiscard]] Tensor kl_div(const Tensor& input, const Tensor& target, const KlDivOptions& options = {});
 
 }  // namespace weft

@@ -92,10 +92,11 @@ class AttentionMask {
 };
 
 /// Keeps exactly the real tokens of [S, B, ...], or of [B, S, ...] when `batch_first`.
-PackedSequence pack_padded_sequence(const Tensor& padded, const PaddingMask& mask,
-                                    const PackOptions& options = {});
+[[nodiscard]] PackedSequence pack_padded_sequence(const Tensor& padded, const PaddingMask& mask,
+                                                  const PackOptions& options = {});
 
 /// Undoes that: puts the tokens back at the mask's real positions, with 0 at the others.
-Tensor pad_by_mask(const PackedSequence& packed, const PaddingMask& mask, const PackOptions& options = {});
+[[nodiscard]] Tensor pad_by_mask(const PackedSequence& packed, const PaddingMask& mask,
+                                 const PackOptions& options = {});
 
 }  // namespace weft

@@ -8,10 +8,10 @@ namespace weft {
 
 /// [..., M, K] @ [..., K, N] gives [..., M, N]. Leading dims broadcast; a vector counts as one row on the
 /// left and one column on the right.
-Tensor matmul(const Tensor& a, const Tensor& b);
+[[nodiscard]] Tensor matmul(const Tensor& a, const Tensor& b);
 
 /// x [..., in] @ weightᵀ + bias, with weight [out, in] and an optional bias [out].
-Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
+[[nodiscard]] Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
 
 enum class Activation : std::uint8_t { relu, gelu, gelu_tanh, silu };
 
@@ -23,7 +23,7 @@ struct FusedLinearOptions {
 
 /// `residual + dropout(activation(linear(x, weight, bias)), dropout_p)`, in one pass over the result. It
 /// draws the mask that `dropout` would.
-Tensor fused_linear(const Tensor& x, const Tensor& weight, const Tensor& bias,
-                    const FusedLinearOptions& options);
+[[nodiscard]] Tensor fused_linear(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                                  const FusedLinearOptions& options);
 
 }  // namespace weft

@@ -6,14 +6,14 @@
 namespace weft {
 
 /// [M] and [N] give [M, N].
-Tensor outer(const Tensor& a, const Tensor& b);
+[[nodiscard]] Tensor outer(const Tensor& a, const Tensor& b);
 
 /// Zeroes what lies above, or below, a diagonal of the last two dims.
-Tensor tril(const Tensor& x, StrictInt diagonal = 0);
-Tensor triu(const Tensor& x, StrictInt diagonal = 0);
+[[nodiscard]] Tensor tril(const Tensor& x, StrictInt diagonal = 0);
+[[nodiscard]] Tensor triu(const Tensor& x, StrictInt diagonal = 0);
 
 /// The sum of a matrix's main diagonal.
-Tensor trace(const Tensor& x);
+[[nodiscard]] Tensor trace(const Tensor& x);
 
 struct DiagonalOptions {
   std::int64_t offset = 0;
@@ -22,7 +22,7 @@ struct DiagonalOptions {
 };
 
 /// A view without `dim1` and `dim2`, whose new last dim runs along their diagonal.
-Tensor diagonal(Tensor x, const DiagonalOptions& options = {});
+[[nodiscard]] Tensor diagonal(Tensor x, const DiagonalOptions& options = {});
 
 struct DiagEmbedOptions {
   std::int64_t offset = 0;
@@ -31,9 +31,9 @@ struct DiagEmbedOptions {
 };
 
 /// Square matrices of zeros with x's last dim on a diagonal.
-Tensor diag_embed(const Tensor& x, const DiagEmbedOptions& options = {});
+[[nodiscard]] Tensor diag_embed(const Tensor& x, const DiagEmbedOptions& options = {});
 
 /// A vector gives the matrix with it on a diagonal, and a matrix gives a copy of that diagonal.
-Tensor diag(const Tensor& x, StrictInt diagonal = 0);
+[[nodiscard]] Tensor diag(const Tensor& x, StrictInt diagonal = 0);
 
 }  // namespace weft

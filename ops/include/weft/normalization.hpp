@@ -6,8 +6,8 @@
 
 namespace weft {
 
-Tensor softmax(const Tensor& x, StrictInt dim);
-Tensor log_softmax(const Tensor& x, StrictInt dim);
+[[nodiscard]] Tensor softmax(const Tensor& x, StrictInt dim);
+[[nodiscard]] Tensor log_softmax(const Tensor& x, StrictInt dim);
 
 struct LayerNormFuncOptions {
   Tensor weight{};  ///< of `normalized_shape`
@@ -16,13 +16,15 @@ struct LayerNormFuncOptions {
 };
 
 /// Normalises over the trailing dims, whose sizes `normalized_shape` gives.
-Tensor layer_norm(const Tensor& x, const Dims& normalized_shape, const LayerNormFuncOptions& options = {});
+[[nodiscard]] Tensor layer_norm(const Tensor& x, const Dims& normalized_shape,
+                                const LayerNormFuncOptions& options = {});
 
 struct RMSNormFuncOptions {
   Tensor weight{};
   std::optional<double> eps{};  ///< defaults to the dtype's machine epsilon
 };
 
-Tensor rms_norm(const Tensor& x, const Dims& normalized_shape, const RMSNormFuncOptions& options = {});
+[[nodiscard]] Tensor rms_norm(const Tensor& x, const Dims& normalized_shape,
+                              const RMSNormFuncOptions& options = {});
 
 }  // namespace weft

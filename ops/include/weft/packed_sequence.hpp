@@ -65,7 +65,7 @@ class SequenceLayout {
 };
 
 /// All tokens of a batch, one sequence after another in the caller's order, with no padding.
-class [[nodiscard]] PackedSequence {
+class PackedSequence {
  public:
   /// `data` is [N, ...], and the lengths add up to N.
   PackedSequence(Tensor data, std::vector<std::int64_t> lengths);
@@ -82,7 +82,7 @@ class [[nodiscard]] PackedSequence {
   Tensor operator[](StrictInt index) const;
 
   /// The same sequences with other values, [N, ...]: `x.with_data(relu(x.data()))`.
-  PackedSequence with_data(Tensor data) const { return {std::move(data), layout_}; }
+  [[nodiscard]] PackedSequence with_data(Tensor data) const { return {std::move(data), layout_}; }
 
   /// The number of sequences.
   std::int64_t size() const { return layout_.size(); }
@@ -121,10 +121,10 @@ class SequenceOperand {
 };
 
 /// Joins sequences [length, ...] that agree in dtype and trailing dims.
-PackedSequence pack_sequence(const std::vector<Tensor>& sequences);
+[[nodiscard]] PackedSequence pack_sequence(const std::vector<Tensor>& sequences);
 
 /// A view of each sequence.
-std::vector<Tensor> unpack_sequence(const PackedSequence& packed);
+[[nodiscard]] std::vector<Tensor> unpack_sequence(const PackedSequence& packed);
 
 enum class PaddingSide : std::uint8_t { right, left };
 
@@ -135,19 +135,22 @@ struct PadSequenceOptions {
 };
 
 /// Stacks sequences [length, ...] into [T, B, ...], or [B, T, ...] when `batch_first`.
-Tensor pad_sequence(const std::vector<Tensor>& sequences, const PadSequenceOptions& options = {});
+[[nodiscard]] Tensor pad_sequence(const std::vector<Tensor>& sequences,
+                                  const PadSequenceOptions& options = {});
 
 struct PackOptions {
   bool batch_first = false;
 };
 
 /// A view of each sequence of a batch that is padded on the right.
-std::vector<Tensor> unpad_sequence(const Tensor& padded, const std::vector<std::int64_t>& lengths,
-                                   const PackOptions& options = {});
+[[nodiscard]] std::vector<Tensor> unpad_sequence(const Tensor& padded,
+                                                 const std::vector<std::int64_t>& lengths,
+                                                 const PackOptions& options = {});
 
 /// Keeps the first `lengths[b]` steps of each sequence. <weft/masks.hpp> packs by a mask.
-PackedSequence pack_padded_sequence(const Tensor& padded, const std::vector<std::int64_t>& lengths,
-                                    const PackOptions& options = {});
+[[nodiscard]] PackedSequence pack_padded_sequence(const Tensor& padded,
+                                                  const std::vector<std::int64_t>& lengths,
+                                                  const PackOptions& options = {});
 
 struct PadPackedOptions {
   bool batch_first = false;
@@ -164,32 +167,33 @@ struct PaddedSequence {
 PaddedSequence pad_packed_sequence(const PackedSequence& packed, const PadPackedOptions& options = {});
 
 /// Each sequence's first or last token, [B, ...]. Both refuse an empty sequence.
-Tensor first_step(const PackedSequence& packed);
-Tensor last_step(const PackedSequence& packed);
+[[nodiscard]] Tensor first_step(const PackedSequence& packed);
+[[nodiscard]] Tensor last_step(const PackedSequence& packed);
 
 /// Over each sequence's tokens, [B, ...]. An empty sequence has sum 0 and mean NaN, and `max` refuses it.
-Tensor sum(const PackedSequence& packed);
-Tensor mean(const PackedSequence& packed);
-Tensor max(const PackedSequence& packed);
+[[nodiscard]] Tensor sum(const PackedSequence& packed);
+[[nodiscard]] Tensor mean(const PackedSequence& packed);
+[[nodiscard]] Tensor max(const PackedSequence& packed);
 
 /// Each sequence from its last token to its first.
-PackedSequence reverse(const PackedSequence& packed);
+[[nodiscard]] PackedSequence reverse(const PackedSequence& packed);
 
 /// Python's `start:end:step` of each sequence: negative positions count from its end, and both are clamped.
-PackedSequence slice_steps(const PackedSequence& packed, StrictInt start, StrictInt end = INT64_MAX,
-                           StrictInt step = 1);
+[[nodiscard]] PackedSequence slice_steps(const PackedSequence& packed, StrictInt start,
+                                         StrictInt end = INT64_MAX, StrictInt step = 1);
 
 /// Joins sequence b of every batch, end to end. The batches agree in B and in trailing dims; dtypes promote.
-PackedSequence cat_steps(const std::vector<PackedSequence>& batches);
+[[nodiscard]] PackedSequence cat_steps(const std::vector<PackedSequence>& batches);
 
 /// The sequences that `indices` names, in that order and as often. A negative index counts from the end.
-PackedSequence select_sequences(const PackedSequence& packed, const std::vector<std::int64_t>& indices);
+[[nodiscard]] PackedSequence select_sequences(const PackedSequence& packed,
+                                              const std::vector<std::int64_t>& indices);
 
 /// Repeats row b of [B, ...] at every step of sequence b.
-PackedSequence expand_steps(const Tensor& rows, const SequenceLayout& layout);
+[[nodiscard]] PackedSequence expand_steps(const Tensor& rows, const SequenceLayout& layout);
 
 /// Over each sequence's tokens, for each feature alone.
-PackedSequence softmax(const PackedSequence& packed);
+[[nodiscard]] PackedSequence softmax(const PackedSequence& packed);
 
 namespace detail {
 
@@ -211,23 +215,23 @@ PackedSequence on_tokens(const char* name, BinaryOp op, Operand a, const PackedS
 /// Token by token. Two batches need equal lengths, and their tokens broadcast; a tensor broadcasts to
 /// `data()`.
 template <class A, detail::PackedOperands<A> B>
-PackedSequence operator+(const A& a, const B& b) {
+[[nodiscard]] PackedSequence operator+(const A& a, const B& b) {
   return detail::on_tokens("add", add, a, b);
 }
 template <class A, detail::PackedOperands<A> B>
-PackedSequence operator-(const A& a, const B& b) {
+[[nodiscard]] PackedSequence operator-(const A& a, const B& b) {
   return detail::on_tokens("sub", sub, a, b);
 }
 template <class A, detail::PackedOperands<A> B>
-PackedSequence operator*(const A& a, const B& b) {
+[[nodiscard]] PackedSequence operator*(const A& a, const B& b) {
   return detail::on_tokens("mul", mul, a, b);
 }
 template <class A, detail::PackedOperands<A> B>
-PackedSequence operator/(const A& a, const B& b) {
+[[nodiscard]] PackedSequence operator/(const A& a, const B& b) {
   return detail::on_tokens("div", div, a, b);
 }
 template <detail::Packed A>
-PackedSequence operator-(const A& a) {
+[[nodiscard]] PackedSequence operator-(const A& a) {
   return a.with_data(-a.data());
 }
 

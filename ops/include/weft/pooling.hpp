@@ -15,9 +15,10 @@ struct MaxPool1dFuncOptions {
   bool ceil_mode = false;  ///< keeps a last window that is cut short
 };
 
-Tensor max_pool1d(const Tensor& x, StrictInt kernel_size, const MaxPool1dFuncOptions& options = {});
-PackedSequence max_pool1d(const PackedSequence& x, StrictInt kernel_size,
-                          const MaxPool1dFuncOptions& options = {});
+[[nodiscard]] Tensor max_pool1d(const Tensor& x, StrictInt kernel_size,
+                                const MaxPool1dFuncOptions& options = {});
+[[nodiscard]] PackedSequence max_pool1d(const PackedSequence& x, StrictInt kernel_size,
+                                        const MaxPool1dFuncOptions& options = {});
 
 struct AvgPool1dFuncOptions {
   std::optional<std::int64_t> stride{};
@@ -26,8 +27,9 @@ struct AvgPool1dFuncOptions {
   bool count_include_pad = true;
 };
 
-Tensor avg_pool1d(const Tensor& x, StrictInt kernel_size, const AvgPool1dFuncOptions& options = {});
-PackedSequence avg_pool1d(const PackedSequence& x, StrictInt kernel_size,
-                          const AvgPool1dFuncOptions& options = {});
+[[nodiscard]] Tensor avg_pool1d(const Tensor& x, StrictInt kernel_size,
+                                const AvgPool1dFuncOptions& options = {});
+[[nodiscard]] PackedSequence avg_pool1d(const PackedSequence& x, StrictInt kernel_size,
+                                        const AvgPool1dFuncOptions& options = {});
 
 }  // namespace weft

@@ -10,42 +10,42 @@ struct ReduceOptions {
 };
 
 /// Booleans count as int64.
-Tensor sum(const Tensor& x);
-Tensor sum(const Tensor& x, const Dims& dims, const ReduceOptions& options = {});
-Tensor prod(const Tensor& x);
-Tensor prod(const Tensor& x, const Dims& dims, const ReduceOptions& options = {});
-Tensor cumsum(const Tensor& x, StrictInt dim);
-Tensor cumprod(const Tensor& x, StrictInt dim);
+[[nodiscard]] Tensor sum(const Tensor& x);
+[[nodiscard]] Tensor sum(const Tensor& x, const Dims& dims, const ReduceOptions& options = {});
+[[nodiscard]] Tensor prod(const Tensor& x);
+[[nodiscard]] Tensor prod(const Tensor& x, const Dims& dims, const ReduceOptions& options = {});
+[[nodiscard]] Tensor cumsum(const Tensor& x, StrictInt dim);
+[[nodiscard]] Tensor cumprod(const Tensor& x, StrictInt dim);
 
 /// `log(cumsum(exp(x), dim))`, without overflow.
-Tensor logcumsumexp(const Tensor& x, StrictInt dim);
+[[nodiscard]] Tensor logcumsumexp(const Tensor& x, StrictInt dim);
 
-Tensor mean(const Tensor& x);
-Tensor mean(const Tensor& x, const Dims& dims, const ReduceOptions& options = {});
-Tensor logsumexp(const Tensor& x);
-Tensor logsumexp(const Tensor& x, const Dims& dims, const ReduceOptions& options = {});
+[[nodiscard]] Tensor mean(const Tensor& x);
+[[nodiscard]] Tensor mean(const Tensor& x, const Dims& dims, const ReduceOptions& options = {});
+[[nodiscard]] Tensor logsumexp(const Tensor& x);
+[[nodiscard]] Tensor logsumexp(const Tensor& x, const Dims& dims, const ReduceOptions& options = {});
 
 struct VarOptions {
   double correction = 1;  ///< taken off the count that divides
   bool keepdim = false;
 };
 
-Tensor var(const Tensor& x);
-Tensor var(const Tensor& x, const Dims& dims, const VarOptions& options = {});
+[[nodiscard]] Tensor var(const Tensor& x);
+[[nodiscard]] Tensor var(const Tensor& x, const Dims& dims, const VarOptions& options = {});
 
 /// Write `weft::std(x)`: on its own the name also means the standard library.
-Tensor std(const Tensor& x);
-Tensor std(const Tensor& x, const Dims& dims, const VarOptions& options = {});
+[[nodiscard]] Tensor std(const Tensor& x);
+[[nodiscard]] Tensor std(const Tensor& x, const Dims& dims, const VarOptions& options = {});
 
 /// The vector p-norm, for any p, 0 and the infinities included.
-Tensor norm(const Tensor& x, double p = 2);
-Tensor norm(const Tensor& x, double p, const Dims& dims, const ReduceOptions& options = {});
+[[nodiscard]] Tensor norm(const Tensor& x, double p = 2);
+[[nodiscard]] Tensor norm(const Tensor& x, double p, const Dims& dims, const ReduceOptions& options = {});
 
 /// Ties share the gradient evenly.
-Tensor amax(const Tensor& x, const Dims& dims, const ReduceOptions& options = {});
-Tensor amin(const Tensor& x, const Dims& dims, const ReduceOptions& options = {});
-Tensor max(const Tensor& x);
-Tensor min(const Tensor& x);
+[[nodiscard]] Tensor amax(const Tensor& x, const Dims& dims, const ReduceOptions& options = {});
+[[nodiscard]] Tensor amin(const Tensor& x, const Dims& dims, const ReduceOptions& options = {});
+[[nodiscard]] Tensor max(const Tensor& x);
+[[nodiscard]] Tensor min(const Tensor& x);
 
 struct [[nodiscard]] ValuesAndIndices {
   Tensor values;
@@ -57,15 +57,15 @@ ValuesAndIndices max(const Tensor& x, StrictInt dim, const ReduceOptions& option
 ValuesAndIndices min(const Tensor& x, StrictInt dim, const ReduceOptions& options = {});
 
 /// Without a dim, the position in the flattened tensor.
-Tensor argmax(const Tensor& x);
-Tensor argmax(const Tensor& x, StrictInt dim, const ReduceOptions& options = {});
-Tensor argmin(const Tensor& x);
-Tensor argmin(const Tensor& x, StrictInt dim, const ReduceOptions& options = {});
+[[nodiscard]] Tensor argmax(const Tensor& x);
+[[nodiscard]] Tensor argmax(const Tensor& x, StrictInt dim, const ReduceOptions& options = {});
+[[nodiscard]] Tensor argmin(const Tensor& x);
+[[nodiscard]] Tensor argmin(const Tensor& x, StrictInt dim, const ReduceOptions& options = {});
 
-Tensor any(const Tensor& x);
-Tensor any(const Tensor& x, const Dims& dims, const ReduceOptions& options = {});
-Tensor all(const Tensor& x);
-Tensor all(const Tensor& x, const Dims& dims, const ReduceOptions& options = {});
+[[nodiscard]] Tensor any(const Tensor& x);
+[[nodiscard]] Tensor any(const Tensor& x, const Dims& dims, const ReduceOptions& options = {});
+[[nodiscard]] Tensor all(const Tensor& x);
+[[nodiscard]] Tensor all(const Tensor& x, const Dims& dims, const ReduceOptions& options = {});
 
 struct SortOptions {
   StrictInt dim = -1;

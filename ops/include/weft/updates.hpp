@@ -58,6 +58,6 @@ void rmsprop_update_(const std::vector<RMSpropUpdate>& updates);
 
 /// Scales floating tensors so that their joint 2-norm is at most `max_norm`. Gives the norm that they had, as
 /// a 0-d tensor, without waiting for the device.
-IgnorableTensor clip_norm_(const std::vector<Tensor>& tensors, double max_norm);
+Tensor clip_norm_(const std::vector<Tensor>& tensors, double max_norm);
 
 }  // namespace weft::optim

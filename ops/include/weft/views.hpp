@@ -8,56 +8,58 @@
 namespace weft {
 
 /// One size may be -1. `reshape` copies where the strides allow no view, and `view` refuses.
-Tensor reshape(Tensor x, const Shape& shape);
-Tensor view(Tensor x, const Shape& shape);
+[[nodiscard]] Tensor reshape(Tensor x, const Shape& shape);
+[[nodiscard]] Tensor view(Tensor x, const Shape& shape);
 
 /// Merges the dims from `start_dim` to `end_dim`, both included. Copies where `reshape` would.
-Tensor flatten(Tensor x, StrictInt start_dim = 0, StrictInt end_dim = -1);
+[[nodiscard]] Tensor flatten(Tensor x, StrictInt start_dim = 0, StrictInt end_dim = -1);
 
 /// Splits one dim into several, of which one may be -1.
-Tensor unflatten(Tensor x, StrictInt dim, const Shape& sizes);
+[[nodiscard]] Tensor unflatten(Tensor x, StrictInt dim, const Shape& sizes);
 
 /// Drops the dims of size 1: all of them, or those among `dims`.
-Tensor squeeze(const Tensor& x);
-Tensor squeeze(Tensor x, const Dims& dims);
-Tensor unsqueeze(Tensor x, StrictInt dim);
+[[nodiscard]] Tensor squeeze(const Tensor& x);
+[[nodiscard]] Tensor squeeze(Tensor x, const Dims& dims);
+[[nodiscard]] Tensor unsqueeze(Tensor x, StrictInt dim);
 
-Tensor transpose(Tensor x, StrictInt dim0, StrictInt dim1);
-Tensor permute(Tensor x, const Dims& dims);
+[[nodiscard]] Tensor transpose(Tensor x, StrictInt dim0, StrictInt dim1);
+[[nodiscard]] Tensor permute(Tensor x, const Dims& dims);
 
 /// Broadcasts x to a shape, in which -1 keeps a size.
-Tensor expand(const Tensor& x, const Shape& shape);
+[[nodiscard]] Tensor expand(const Tensor& x, const Shape& shape);
 
 /// x itself where it is contiguous, and otherwise a copy.
-Tensor contiguous(const Tensor& x);
+[[nodiscard]] Tensor contiguous(const Tensor& x);
 
 /// Always a contiguous copy.
-Tensor clone(const Tensor& x);
+[[nodiscard]] Tensor clone(const Tensor& x);
 
 /// Python's `start:end:step` along a dim: negative positions count from the end, and both are clamped.
-Tensor slice(Tensor x, StrictInt dim, StrictInt start, StrictInt end = INT64_MAX, StrictInt step = 1);
+[[nodiscard]] Tensor slice(Tensor x, StrictInt dim, StrictInt start, StrictInt end = INT64_MAX,
+                           StrictInt step = 1);
 
 /// `length` elements from `start`, which must all exist.
-Tensor narrow(Tensor x, StrictInt dim, StrictInt start, StrictInt length);
+[[nodiscard]] Tensor narrow(Tensor x, StrictInt dim, StrictInt start, StrictInt length);
 
 /// One position along a dim, without that dim. A negative index counts from the end.
-Tensor select(Tensor x, StrictInt dim, StrictInt index);
+[[nodiscard]] Tensor select(Tensor x, StrictInt dim, StrictInt index);
 
 /// Pieces of one size, the last perhaps smaller; or of the given sizes.
-std::vector<Tensor> split(const Tensor& x, StrictInt size, StrictInt dim = 0);
-std::vector<Tensor> split(const Tensor& x, const std::vector<std::int64_t>& sizes, StrictInt dim = 0);
-inline std::vector<Tensor> split(const Tensor& x, std::initializer_list<std::int64_t> sizes,
-                                 StrictInt dim = 0) {
+[[nodiscard]] std::vector<Tensor> split(const Tensor& x, StrictInt size, StrictInt dim = 0);
+[[nodiscard]] std::vector<Tensor> split(const Tensor& x, const std::vector<std::int64_t>& sizes,
+                                        StrictInt dim = 0);
+[[nodiscard]] inline std::vector<Tensor> split(const Tensor& x, std::initializer_list<std::int64_t> sizes,
+                                               StrictInt dim = 0) {
   return split(x, std::vector(sizes), dim);
 }
 
 /// At most `chunks` pieces of one size, the last perhaps smaller.
-std::vector<Tensor> chunk(const Tensor& x, StrictInt chunks, StrictInt dim = 0);
+[[nodiscard]] std::vector<Tensor> chunk(const Tensor& x, StrictInt chunks, StrictInt dim = 0);
 
 /// Every `select` along a dim.
-std::vector<Tensor> unbind(const Tensor& x, StrictInt dim = 0);
+[[nodiscard]] std::vector<Tensor> unbind(const Tensor& x, StrictInt dim = 0);
 
 /// Windows of `size` elements, `step` apart: `dim` counts the windows, and a new last dim runs along each.
-Tensor unfold(Tensor x, StrictInt dim, StrictInt size, StrictInt step);
+[[nodiscard]] Tensor unfold(Tensor x, StrictInt dim, StrictInt size, StrictInt step);
 
 }  // namespace weft

@@ -243,10 +243,10 @@ void rmsprop_update_(const std::vector<RMSpropUpdate>& updates) {
   plan.apply();
 }
 
-IgnorableTensor clip_norm_(const std::vector<Tensor>& tensors, double max_norm) {
+Tensor clip_norm_(const std::vector<Tensor>& tensors, double max_norm) {
   const Op op("clip_norm_");
   check(max_norm >= 0, "expected max_norm of at least 0, but got {}", max_norm);
-  if (tensors.empty()) return IgnorableTensor(zeros({}));
+  if (tensors.empty()) return zeros({});
   const NoGrad no_grad;
   const Tensor& first = tensors.front();
   FusedKernels* kernels = fused_kernels(first);
@@ -263,10 +263,10 @@ IgnorableTensor clip_norm_(const std::vector<Tensor>& tensors, double max_norm) 
   written.check_all_differ();
   Tensor norm = allocate_like(first, {});
   if (kernels == nullptr || !kernels->clip_gradients(first.dtype(), max_norm, slots, data_of(norm))) {
-    return IgnorableTensor(clip_twin(tensors, max_norm));
+    return clip_twin(tensors, max_norm);
   }
   std::ranges::for_each(tensors, mark_changed);
-  return IgnorableTensor(norm);
+  return norm;
 }
 
 }  // namespace weft::optim

@@ -30,6 +30,8 @@ void add_declared_functions(const std::filesystem::path& header, std::set<std::s
     }
     if (line.ends_with("// namespace detail")) in_detail = false;
     if (line == "}" && line_number - opened_at <= 2) in_detail = false;  // too short for a closing comment
+    constexpr std::string_view attribute = "[[nodiscard]] ";
+    if (line.starts_with(attribute)) line.erase(0, attribute.size());
     const std::size_t end = line.find('(');
     if (in_detail || end == std::string::npos || std::isalpha(line[0]) == 0) continue;
     if (line.starts_with("using ")) continue;

@@ -22,11 +22,11 @@ class Conv1d : public Module {
   void members(Members& visit) override;
 
   /// [N, in_channels, L] or [in_channels, L] gives [N, out_channels, L'] or [out_channels, L'].
-  Tensor operator()(const Tensor& x) const;
+  [[nodiscard]] Tensor operator()(const Tensor& x) const;
 
   /// Tokens [in_channels] give tokens [out_channels]. Each sequence is padded and convolved on its own, so
   /// its length changes as L does. An empty one stays empty.
-  PackedSequence operator()(const PackedSequence& x) const;
+  [[nodiscard]] PackedSequence operator()(const PackedSequence& x) const;
 
   /// One block of a longer signal, for a causal layer. `history` is what the block before it gave, or
   /// undefined at the start. A block's length is a multiple of the stride.

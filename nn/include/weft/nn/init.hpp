@@ -27,12 +27,12 @@ Tensor zero_parameter(const Shape& shape);
 
 namespace init {
 
-IgnorableTensor uniform_(WriteTarget x, double low = 0, double high = 1);
-IgnorableTensor normal_(WriteTarget x, double mean = 0, double std = 1);
-IgnorableTensor constant_(WriteTarget x, double value);
+Tensor uniform_(WriteTarget x, double low = 0, double high = 1);
+Tensor normal_(WriteTarget x, double mean = 0, double std = 1);
+Tensor constant_(WriteTarget x, double value);
 
 /// Uniform within ±gain · sqrt(6 / (fan_in + fan_out)), for a weight [out, in, ...].
-IgnorableTensor xavier_uniform_(WriteTarget x, double gain = 1);
+Tensor xavier_uniform_(WriteTarget x, double gain = 1);
 
 enum class FanMode : std::uint8_t { fan_in, fan_out };
 enum class Nonlinearity : std::uint8_t { linear, sigmoid, tanh, relu, leaky_relu, selu };
@@ -44,12 +44,12 @@ struct KaimingOptions {
 };
 
 /// A standard deviation of gain / sqrt(fan), for a weight [out, in, ...]. The default gain is sqrt(2).
-IgnorableTensor kaiming_uniform_(WriteTarget x, const KaimingOptions& options = {});
-IgnorableTensor kaiming_normal_(WriteTarget x, const KaimingOptions& options = {});
+Tensor kaiming_uniform_(WriteTarget x, const KaimingOptions& options = {});
+Tensor kaiming_normal_(WriteTarget x, const KaimingOptions& options = {});
 
 /// A random matrix with orthonormal rows or columns, whichever are fewer, times `gain`. The dims after the
 /// first count as one.
-IgnorableTensor orthogonal_(WriteTarget x, double gain = 1);
+Tensor orthogonal_(WriteTarget x, double gain = 1);
 
 }  // namespace init
 }  // namespace weft::nn

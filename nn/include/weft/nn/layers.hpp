@@ -21,8 +21,8 @@ class Linear : public Module {
   Linear(StrictInt in_features, StrictInt out_features, const LinearOptions& options = {});
   void members(Members& visit) override;
 
-  Tensor operator()(const Tensor& x) const;
-  PackedSequence operator()(const PackedSequence& x) const;
+  [[nodiscard]] Tensor operator()(const Tensor& x) const;
+  [[nodiscard]] PackedSequence operator()(const PackedSequence& x) const;
 
   Tensor weight;  ///< [out_features, in_features]
   Tensor bias;    ///< [out_features], or undefined
@@ -39,8 +39,8 @@ class Embedding : public Module {
   Embedding(StrictInt num_embeddings, StrictInt embedding_dim, const EmbeddingOptions& options = {});
   void members(Members& visit) override;
 
-  Tensor operator()(const Tensor& indices) const;
-  PackedSequence operator()(const PackedSequence& indices) const;
+  [[nodiscard]] Tensor operator()(const Tensor& indices) const;
+  [[nodiscard]] PackedSequence operator()(const PackedSequence& indices) const;
 
   Tensor weight;  ///< [num_embeddings, embedding_dim]
 
@@ -53,8 +53,8 @@ class Dropout : public Module {
  public:
   explicit Dropout(double p = 0.5);
 
-  Tensor operator()(const Tensor& x) const;
-  PackedSequence operator()(const PackedSequence& x) const;
+  [[nodiscard]] Tensor operator()(const Tensor& x) const;
+  [[nodiscard]] PackedSequence operator()(const PackedSequence& x) const;
 
  private:
   double p_;
@@ -72,8 +72,8 @@ class LayerNorm : public Module {
   explicit LayerNorm(const Dims& normalized_shape, const LayerNormOptions& options = {});
   void members(Members& visit) override;
 
-  Tensor operator()(const Tensor& x) const;
-  PackedSequence operator()(const PackedSequence& x) const;
+  [[nodiscard]] Tensor operator()(const Tensor& x) const;
+  [[nodiscard]] PackedSequence operator()(const PackedSequence& x) const;
 
   Tensor weight;  ///< of `normalized_shape`, or undefined
   Tensor bias;
@@ -94,8 +94,8 @@ class RMSNorm : public Module {
   explicit RMSNorm(const Dims& normalized_shape, const RMSNormOptions& options = {});
   void members(Members& visit) override;
 
-  Tensor operator()(const Tensor& x) const;
-  PackedSequence operator()(const PackedSequence& x) const;
+  [[nodiscard]] Tensor operator()(const Tensor& x) const;
+  [[nodiscard]] PackedSequence operator()(const PackedSequence& x) const;
 
   Tensor weight;  ///< of `normalized_shape`, or undefined
 

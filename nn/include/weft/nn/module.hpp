@@ -100,7 +100,7 @@ class Module {
 
   /// The free function `to(x, dtype)` or `to(x, device)`, which the two above would hide inside a module.
   template <class Value, class Target>
-  static auto to(const Value& x, Target target) {
+  [[nodiscard]] static auto to(const Value& x, Target target) {
     return detail::call_free_to(x, target);
   }
 

@@ -26,8 +26,9 @@ class SinusoidalPositions : public Module {
  public:
   explicit SinusoidalPositions(StrictInt embed_dim, const WavePositionsOptions& options = {});
 
-  Tensor operator()(const Tensor& x, const PositionsCallOptions& options = {}) const;
-  PackedSequence operator()(const PackedSequence& x, const PositionsCallOptions& options = {}) const;
+  [[nodiscard]] Tensor operator()(const Tensor& x, const PositionsCallOptions& options = {}) const;
+  [[nodiscard]] PackedSequence operator()(const PackedSequence& x,
+                                          const PositionsCallOptions& options = {}) const;
 
   void members(Members& visit) override { visit.setting("base", options_.base); }
 
@@ -47,8 +48,9 @@ class LearnedPositions : public Module {
  public:
   LearnedPositions(StrictInt max_length, StrictInt embed_dim, const LearnedPositionsOptions& options = {});
 
-  Tensor operator()(const Tensor& x, const PositionsCallOptions& options = {}) const;
-  PackedSequence operator()(const PackedSequence& x, const PositionsCallOptions& options = {}) const;
+  [[nodiscard]] Tensor operator()(const Tensor& x, const PositionsCallOptions& options = {}) const;
+  [[nodiscard]] PackedSequence operator()(const PackedSequence& x,
+                                          const PositionsCallOptions& options = {}) const;
 
   void members(Members& visit) override { visit("weight", weight); }
 
@@ -67,8 +69,9 @@ class RotaryPositions : public Module {
  public:
   explicit RotaryPositions(StrictInt head_dim, const WavePositionsOptions& options = {});
 
-  Tensor operator()(const Tensor& x, const PositionsCallOptions& options = {}) const;
-  PackedSequence operator()(const PackedSequence& x, const PositionsCallOptions& options = {}) const;
+  [[nodiscard]] Tensor operator()(const Tensor& x, const PositionsCallOptions& options = {}) const;
+  [[nodiscard]] PackedSequence operator()(const PackedSequence& x,
+                                          const PositionsCallOptions& options = {}) const;
 
   void members(Members& visit) override {
     visit.setting("head_dim", head_dim_);
