@@ -25,8 +25,6 @@ endif
 # Kernels call constexpr functions of the engine and of the standard library.
 nvcc_args = ['-std=c++20', '-O2', '-lineinfo', '--expt-relaxed-constexpr', '-Xcompiler=-fPIC,-Wall,-Wextra',
   '-I' + meson.project_source_root(), '-I' + meson.project_source_root() / 'engine/include']
-# Two false alarms: at the attribute `tls_model`, and at each assignment to a [[nodiscard]] type.
-nvcc_args += '-diag-suppress=1835,2810'
 if get_option('werror')
   nvcc_args += ['-Werror=all-warnings', '-Xcompiler=-Werror']
 endif

@@ -27,7 +27,7 @@ const char* activation_name(void (*address)()) {
 
 Sequential::Sequential(std::initializer_list<Stage> stages) {
   // Braces around one Sequential move it, as they would without this constructor.
-  Module* only = stages.size() == 1 ? stages.begin()->module.get() : nullptr;
+  Module* only = stages.size() == 1 ? stages.begin()->owned.get() : nullptr;
   if (only != nullptr && typeid(*only) == typeid(Sequential)) {
     *this = std::move(static_cast<Sequential&>(*only));
   } else {
@@ -43,7 +43,7 @@ void Sequential::append(Stage stage) {
 
 void Sequential::members(Members& visit) {
   for (std::size_t i = 0; i < stages_.size(); ++i) {
-    if (stages_[i].module) visit(std::to_string(i), *stages_[i].module);
+    if (stages_[i].owned) visit(std::to_string(i), *stages_[i].owned);
     if (const char* name = activation_name(stages_[i].address)) visit.setting(std::to_string(i), name);
   }
 }
@@ -58,11 +58,11 @@ Tensor Sequential::operator()(const Tensor& x) const {
 PackedSequence Sequential::operator()(const PackedSequence& x) const {
   PackedSequence result = x;
   for (const Stage& stage : stages_) {
-    if (stage.module && !stage.packed) {
+    if (stage.owned && !stage.packed) {
       const Op op("Sequential");
       refuse("expected modules that take a PackedSequence, but module {} does not", &stage - stages_.data());
     }
-    result = stage.module ? stage.packed(result) : result.with_data(stage.dense(result.data()));
+    result = stage.owned ? stage.packed(result) : result.with_data(stage.dense(result.data()));
   }
   return result;
 }
@@ -71,7 +71,7 @@ Module* Sequential::module_at(std::int64_t position) {
   const Op op("Sequential::at");
   check(position >= -size() && position < size(), "expected a position among {} layers, but got {}", size(),
         position);
-  return stages_[position < 0 ? position + size() : position].module.get();
+  return stages_[position < 0 ? position + size() : position].owned.get();
 }
 
 void Sequential::refuse_type(std::int64_t position) {

@@ -23,7 +23,10 @@ struct ThreadState {
   std::uint64_t clock = 0;                     // orders this thread's graph nodes
 };
 
-// The default TLS model would cost a function call for each access.
-[[gnu::tls_model("initial-exec")]] extern constinit thread_local ThreadState this_thread;
+// The default TLS model would cost a function call for each access. nvcc warns of the attribute.
+#ifndef __CUDACC__
+[[gnu::tls_model("initial-exec")]]
+#endif
+extern constinit thread_local ThreadState this_thread;
 
 }  // namespace weft::detail

@@ -115,12 +115,12 @@ class Sequential : public Module {
   struct Stage {
     template <std::derived_from<Module> Layer>
     Stage(Layer layer) {
-      auto owned = std::make_shared<Layer>(std::move(layer));
-      dense = std::ref(*owned);
+      auto shared = std::make_shared<Layer>(std::move(layer));
+      dense = std::ref(*shared);
       if constexpr (std::is_invocable_r_v<PackedSequence, Layer&, const PackedSequence&>) {
-        packed = std::ref(*owned);
+        packed = std::ref(*shared);
       }
-      module = std::move(owned);
+      owned = std::move(shared);
     }
 
     template <std::convertible_to<Function> Callable>
@@ -137,7 +137,7 @@ class Sequential : public Module {
         : dense([function](const Tensor& x) { return function(x, {}); }),
           address(reinterpret_cast<Address>(function)) {}
 
-    std::shared_ptr<Module> module;  // null for a function
+    std::shared_ptr<Module> owned;  // null for a function
     Function dense;
     std::function<PackedSequence(const PackedSequence&)> packed;
     Address address = nullptr;  // of a function that was given by name
