@@ -30,7 +30,7 @@ nn::RecurrentState random_state(Kind kind, const Shape& shape, DType dtype = DTy
 }
 
 // Everything that a layer gives, as one vector.
-Tensor everything(const nn::RecurrentResult<PackedSequence>& result) {
+Tensor everything(const RecurrentResult<PackedSequence>& result) {
   std::vector<Tensor> parts{flatten(result.output.data()), flatten(result.state.h)};
   if (result.state.c.defined()) parts.push_back(flatten(result.state.c));
   return cat(parts);

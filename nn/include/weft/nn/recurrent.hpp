@@ -8,7 +8,6 @@
 
 namespace weft::nn {
 
-using weft::RecurrentResult;
 using weft::RecurrentState;
 
 struct RecurrentOptions {
