@@ -43,7 +43,7 @@ ScanResult scan(const ScanFunction& step, const PackedSequence& input,
 namespace detail {
 ScanResult scan_several(const MultiScanFunction& step, const std::vector<PackedSequence>& inputs,
                         const std::vector<Tensor>& initial_state, const ScanOptions& options);
-}
+}  // namespace detail
 
 /// The same over several inputs of the same lengths. `step` is a `MultiScanFunction`.
 template <class Step>  // so that a generic lambda for one input is never tried on several
