@@ -2,6 +2,7 @@
 #include <weft/autograd.hpp>
 #include <weft/cpu.hpp>
 #include <weft/elementwise.hpp>
+#include <weft/nn/batch_norm.hpp>
 #include <weft/random.hpp>
 #include <weft/reductions.hpp>
 
@@ -9,6 +10,7 @@
 #include "tests/support/close.hpp"
 
 #include <future>
+#include <thread>
 
 using namespace weft;
 using namespace weft::test;
@@ -135,4 +137,18 @@ TEST_CASE("the same seed and thread count give the same bits") {
   const std::vector<float> first = trained(seeded_model(7, 0.2));
   CHECK((first == trained(seeded_model(7, 0.2))));
   CHECK((first != trained(seeded_model(8, 0.2))));
+}
+
+TEST_CASE("threads that train one BatchNorm1d all move its statistics") {
+  const nn::BatchNorm1d norm{3, {.momentum = std::nullopt}};
+  {
+    std::vector<std::jthread> threads(3);
+    for (std::jthread& thread : threads) {
+      thread = std::jthread([&] {
+        for (int batch = 0; batch < 200; ++batch) norm(tensor({{0.0, 0.0, 0.0}, {2.0, 4.0, 6.0}}));
+      });
+    }
+  }
+  CHECK(norm.num_batches_tracked.item<int>() == 600);
+  CHECK(allclose(norm.running_mean, tensor({1.0, 2.0, 3.0}), {.rtol = 1e-3}));
 }

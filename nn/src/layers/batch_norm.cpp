@@ -12,6 +12,7 @@
 #include "nn/src/layers/layer_support.hpp"
 
 #include <cmath>
+#include <mutex>
 
 namespace weft::nn {
 
@@ -110,6 +111,8 @@ std::pair<Tensor, Tensor> BatchNorm1d::centre_by_batch(const Tensor& x) const {
 
 void BatchNorm1d::update_running_stats(const Tensor& average, const Tensor& spread,
                                        std::int64_t count) const {
+  static std::mutex turns;  // threads may train one model together
+  const std::lock_guard lock(turns);
   const NoGrad no_grad;
   add_(num_batches_tracked, 1);
   // Adding a share of the difference would lose a small new value beside a large old one.
