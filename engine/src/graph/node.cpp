@@ -61,8 +61,9 @@ void Saved::keep(const Tensor& x) {
   tensor_ = x.impl().storage->is_borrowed() ? copy_of_borrowed(x) : x.detach();
   TensorImpl& kept = tensor_.impl();
   kept.node = x.impl().node;
-  kept.is_saved = true;
-  kept.storage->count_saved(1);
+  // The count is for `+=`, which a weight refuses anyway. Threads that share one would contend for it.
+  kept.is_saved = !(x.impl().record && x.impl().node);
+  if (kept.is_saved) kept.storage->count_saved(1);
   version_ = kept.storage->version();
   if (current_tracer != nullptr) current_tracer->note_saved(tensor_);
 }
