@@ -26,7 +26,7 @@ ops_sources = files(
   'src/scan/frame.cpp',
   'src/scan/large_states.cpp',
   'src/scan/linear_scan.cpp',
-  'src/scan/merge_products.cpp',
+  'src/scan/merge_calls.cpp',
   'src/scan/plain_loop.cpp',
   'src/scan/recorded_kernels.cpp',
   'src/scan/recorded_step.cpp',

@@ -46,8 +46,8 @@ std::vector<Tensor> record_all(std::vector<Tensor> results, Inputs inputs, Joint
 
 Nodes sources_of(const Nodes& outputs, const std::function<bool(const Node&)>& is_inside) {
   Nodes sources;
-  std::vector<const Node*> inner;
-  std::unordered_set<const Node*> seen;
+  pool::Vector<const Node*> inner;
+  std::unordered_set<const Node*, std::hash<const Node*>, std::equal_to<>, pool::Allocator<const Node*>> seen;
   auto reach = [&](const Ref<Node>& node) {
     if (!node || !seen.insert(node.get()).second) return;
     if (node->is_leaf() || !is_inside(*node)) return sources.push_back(node);

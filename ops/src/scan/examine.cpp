@@ -1,5 +1,7 @@
 #include "ops/src/scan/examine.hpp"
 
+#include "ops/src/scan/merge_calls.hpp"
+
 namespace weft::detail::loops {
 namespace {
 
@@ -107,7 +109,8 @@ const Recording& examined(const MultiScanFunction& step, const ScanInputs& input
 }
 
 Trace trace_of_step(RecordedStep& step, const StepSizes& sizes) {
-  merge_products(step.recording, sizes, step.derivative ? &step.derivative->recording : nullptr);
+  merge_products(step.recording, sizes.large_row_bytes,
+                 step.derivative ? &step.derivative->recording : nullptr);
   return {step.recording, step.outputs.size(), sizes.large_row_bytes};
 }
 
@@ -145,7 +148,8 @@ Trace TracedStep::trace_of(RecordedDerivative& derivative) const {
       call.refuse("reads a tensor that it did not read before");
     }
   }
-  merge_products(recording, sizes);
+  merge_products(recording, sizes.large_row_bytes);
+  merge_parts(recording);
   return {recording, recorded.row_inputs(), sizes.large_row_bytes, &trace};
 }
 

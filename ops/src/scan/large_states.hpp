@@ -17,10 +17,6 @@ struct StepSizes {
 // How many sequences a thread should run at a time.
 std::int64_t rows_that_fit_cache(const Trace& trace, const StepSizes& sizes);
 
-// Merges each large broadcast product into the sum or the reduction that takes it, so that it is never
-// written. `later` is a recording that may read this one's buffers.
-void merge_products(Recording& recording, const StepSizes& sizes, const Recording* later = nullptr);
-
 // The backward pass goes through a sequence in segments of this many steps. It computes each one's large
 // buffers again, from the states at its start.
 inline constexpr std::int64_t segment_steps = 32;
@@ -41,7 +37,7 @@ class Recomputation {
   // Whether the derivative may read this buffer, which may be one of its own.
   bool provides(BufferId id) const { return id >= is_read_.size() || is_read_[id]; }
 
-  std::vector<KernelCall> calls;
+  KernelCalls calls;
   std::vector<Carry> states;   // those that are computed again
   std::vector<BufferId> read;  // the other buffers that are, and that the derivative reads
 

@@ -95,9 +95,7 @@ class Linearity {
     const View& view = call.views[i];
     if (view.data == nullptr) return Content::zeros;
     if (call.buffers[i] != no_buffer) return contents_[call.buffers[i]];
-    const bool is_zero =
-        view.immediate && std::ranges::count(std::span(view.as<char>(), bytes_of(view)), 0) == bytes_of(view);
-    return is_zero ? Content::zeros : Content::independent;
+    return is_immediate_zero(view) ? Content::zeros : Content::independent;
   }
 
   void follow(const KernelCall& call) {

@@ -74,6 +74,8 @@ struct KernelCall {
   [[noreturn]] void refuse(std::string_view does) const { throw Untraceable{caller.that(does)}; }
 };
 
+using KernelCalls = pool::Vector<KernelCall>;
+
 class Recording {
  public:
   struct Memory {
@@ -120,7 +122,7 @@ class Recording {
 
   const std::int64_t rows;
   const std::size_t inherited;  // the first buffers are those of the earlier recording
-  std::vector<KernelCall> calls;
+  KernelCalls calls;
   std::vector<Capture> saved_captures;  // what the step's graph holds of the tensors from outside it
   std::string obstacle;                 // the first thing that a trace could not repeat, if any
   std::exception_ptr error;             // what the call threw, if anything
@@ -149,6 +151,11 @@ void mark_growing_axes(Recording& recording, const Recording& other);
 void require_linear(const Recording& derivative);
 
 inline std::int64_t bytes_of(const View& view) { return view.numel * element_size(view.dtype); }
+
+inline bool is_immediate_zero(const View& view) {
+  return view.immediate &&
+         std::ranges::count(std::span(view.as<char>(), bytes_of(view)), 0) == bytes_of(view);
+}
 
 inline View packed(const void* data, DType dtype, const Shape& shape) {
   View view = strided(data, dtype, shape, contiguous_strides(shape));

@@ -7,22 +7,34 @@
 namespace weft::detail::loops {
 namespace {
 
-void resize(KernelCall& call, std::int64_t rows) {
+void resize(const KernelCall& call, View* views, std::int64_t rows) {
   for (const KernelCall::Binding& binding : call.bindings) {
     if (binding.size_per_row == 0) continue;
-    View& view = call.views[binding.view];
-    view.shape[binding.dim] = rows * binding.size_per_row;
-    view.numel = rows * binding.numel_per_row;
+    views[binding.view].shape[binding.dim] = rows * binding.size_per_row;
+    views[binding.view].numel = rows * binding.numel_per_row;
   }
 }
 
 template <class PlaceOf>
-void point(KernelCall& call, const PlaceOf& place_of) {
+void point(const KernelCall& call, View* views, const PlaceOf& place_of) {
   for (const KernelCall::Binding& binding : call.bindings) {
-    if (binding.buffer != no_buffer)
-      call.views[binding.view].data = place_of(binding.buffer) + binding.offset;
+    if (binding.buffer != no_buffer) views[binding.view].data = place_of(binding.buffer) + binding.offset;
   }
 }
+
+// Some calls, with a copy of their views that one thread points at its own rows.
+struct Program {
+  explicit Program(std::span<const KernelCall> all) : calls(all) {
+    std::size_t count = 0;
+    for (const KernelCall& call : calls) count += call.views.size();
+    views.reserve(count);
+    for (const KernelCall& call : calls) views.insert(views.end(), call.views.begin(), call.views.end());
+  }
+
+  std::span<const KernelCall> calls;
+  pool::Vector<View> views;
+  std::int64_t rows = 0;
+};
 
 std::vector<Ring> rings_for(const Replay& replay) {
   std::vector<Ring> rings;
@@ -51,8 +63,8 @@ class ThreadLoops {
         frame_(frame),
         numbers_(view_of(replay.schedule.numbers).as<std::int64_t>()),
         draws_(std::ssize(replay.schedule.streams) / replay.schedule.layout.max_length()),
-        step_{replay.trace.in_loop},
-        again_{replay.time == Time::backward ? replay.recomputation.calls : std::vector<KernelCall>()},
+        step_(replay.trace.in_loop),
+        again_(replay.time == Time::backward ? replay.recomputation.calls : std::span<const KernelCall>()),
         given_(replay.states.size()) {}
 
   void run(const Run& run) {
@@ -79,29 +91,25 @@ class ThreadLoops {
   }
 
  private:
-  // A copy of some calls, which this thread points at its own rows.
-  struct Program {
-    std::vector<KernelCall> calls;
-    std::int64_t rows = 0;
-  };
-
   std::int64_t row_bytes(BufferId id) const { return replay_.trace.buffers[id].row_bytes; }
 
   void call(Program& program, const Run& run, std::int64_t time) const {
     const std::int64_t rows = run.steps[time].rows;
     const bool is_resized = std::exchange(program.rows, rows) != rows;
-    for (KernelCall& call : program.calls) {
-      if (is_resized) resize(call, rows);
-      point(call, [&](BufferId id) { return frame_.at(id); });
+    View* next = program.views.data();
+    for (const KernelCall& call : program.calls) {
+      View* views = std::exchange(next, next + call.views.size());
+      if (is_resized) resize(call, views, rows);
+      point(call, views, [&](BufferId id) { return frame_.at(id); });
       if (!call.draw) {
-        call.kernel(call.views.data());
+        call.kernel(views);
         continue;
       }
       // These rows' part of what the plain loop would draw for all.
       Draw draw = *call.draw;
       draw.stream = replay_.schedule.streams[time * draws_ + draw.stream.stream];
       draw.first = run.first_slot * call.bindings[0].numel_per_row;
-      cpu_device().backend().random(draw, call.views[0]);
+      cpu_device().backend().random(draw, views[0]);
     }
   }
 
@@ -179,14 +187,14 @@ void Replay::run() const {
   });
 
   for (KernelCall& call : trace.after_loop) {
-    resize(call, schedule.layout.tokens());
+    resize(call, call.views.data(), schedule.layout.tokens());
     if (call.name != Trace::adds_each_thread) {
-      point(call, [&](BufferId id) { return kept.first_row(id); });
+      point(call, call.views.data(), [&](BufferId id) { return kept.first_row(id); });
       call.kernel(call.views.data());
       continue;
     }
     for (const std::optional<Frame>& frame : frames) {
-      point(call, [&](BufferId id) { return frame->at(id); });
+      point(call, call.views.data(), [&](BufferId id) { return frame->at(id); });
       call.kernel(call.views.data());
     }
   }

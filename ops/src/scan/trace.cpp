@@ -225,7 +225,7 @@ bool Trace::has_large_terms(const KernelCall& sum) const {
 
 // Each thread adds to a total of its own, and those are added to the sum's outputs after the loop.
 void Trace::sum_in_loop(KernelCall sum) {
-  std::vector<KernelCall> additions;
+  KernelCalls additions;
   for (std::size_t i = 0; i < sum.outputs; ++i) {
     const BufferId out = sum.buffers[i];
     if (out == no_buffer) continue;

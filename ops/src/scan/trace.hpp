@@ -51,8 +51,8 @@ class Trace {
   void lay_out_weights();
 
   std::vector<Buffer> buffers;
-  std::vector<KernelCall> in_loop;
-  std::vector<KernelCall> after_loop;
+  KernelCalls in_loop;
+  KernelCalls after_loop;
   std::vector<BufferId> results;  // none where there is no such result
 
  private:

@@ -1,8 +1,10 @@
+#include "ops/src/scan/merge_calls.hpp"
+
 #include <weft/cpu.hpp>
 
 #include "ops/kernels/formulas/elementwise.hpp"
-#include "ops/src/scan/large_states.hpp"
-#include "ops/src/scan/recorder.hpp"
+#include "ops/kernels/fused_kernels.hpp"
+#include "ops/src/scan/trace.hpp"
 
 #include <cstring>
 
@@ -95,15 +97,57 @@ KernelCall product_sum(const KernelCall& product, std::size_t factor, const View
       .growing_axes = product.growing_axes};
 }
 
+// Which calls read or write each buffer.
+class Users {
+ public:
+  Users(const Recording& recording, const Recording* later)
+      : calls_(recording.calls), by_buffer_(recording.buffer_count()) {
+    for (std::size_t k = 0; k < calls_.size(); ++k) note(calls_[k], k);
+    if (later == nullptr) return;
+    for (const KernelCall& call : later->calls) note(call, calls_.size() - 1);  // as if they were results
+  }
+
+  const pool::Vector<std::size_t>& of(BufferId id) const { return by_buffer_[id]; }
+
+  // The one call that uses the result of call k, if k could as well run in its place.
+  std::optional<std::size_t> only_taker(std::size_t k) const {
+    const KernelCall& call = calls_[k];
+    const pool::Vector<std::size_t>& users = of(call.buffers[0]);
+    const auto next = std::ranges::upper_bound(users, k);
+    if (next == users.end()) return std::nullopt;
+    const KernelCall& taker = calls_[*next];
+    const bool overwrites = taker.outputs > 0 && taker.buffers[0] == call.buffers[0];
+    if (next + 1 != users.end() && !overwrites) return std::nullopt;
+    for (const BufferId input : std::span(call.buffers).subspan(call.outputs)) {
+      if (is_written(input, k + 1, *next)) return std::nullopt;
+    }
+    return *next;
+  }
+
+ private:
+  void note(const KernelCall& call, std::size_t k) {
+    for (const BufferId id : call.buffers) {
+      if (id < by_buffer_.size() && (of(id).empty() || of(id).back() != k)) by_buffer_[id].push_back(k);
+    }
+  }
+
+  // By any of the calls from `first` to `last`.
+  bool is_written(BufferId id, std::size_t first, std::size_t last) const {
+    if (id == no_buffer) return false;
+    for (auto k = std::ranges::lower_bound(of(id), first); k != of(id).end() && *k <= last; ++k) {
+      if (std::ranges::count(std::span(calls_[*k].buffers).first(calls_[*k].outputs), id) > 0) return true;
+    }
+    return false;
+  }
+
+  const KernelCalls& calls_;
+  pool::Vector<pool::Vector<std::size_t>> by_buffer_;
+};
+
 class ProductMerger {
  public:
   ProductMerger(Recording& recording, const Recording* later)
-      : recording_(recording), calls_(recording.calls), users_(recording.buffer_count()) {
-    for (std::size_t k = 0; k < calls_.size(); ++k) note_users(calls_[k], k);
-    if (later == nullptr) return;
-    for (const KernelCall& call : later->calls)
-      note_users(call, calls_.size() - 1);  // as if they were results
-  }
+      : recording_(recording), calls_(recording.calls), users_(recording, later) {}
 
   void merge(std::size_t k) {
     KernelCall& call = calls_[k];
@@ -115,16 +159,9 @@ class ProductMerger {
       return;
     }
 
-    const BufferId product = call.buffers[0];
-    const std::vector<std::size_t>& users = users_[product];
-    const auto next = std::ranges::upper_bound(users, k);
-    if (next == users.end()) return;
+    const std::optional<std::size_t> next = users_.only_taker(k);
+    if (!next || calls_[*next].outputs != 1 || !has_one_dtype(calls_[*next])) return;
     KernelCall& taker = calls_[*next];
-    const bool is_overwritten = taker.outputs > 0 && taker.buffers[0] == product;
-    if ((next + 1 != users.end() && !is_overwritten) || taker.outputs != 1 || !has_one_dtype(taker)) return;
-    if (is_written(call.buffers[*factor], k + 1, *next) ||
-        is_written(call.buffers[*factor + 1], k + 1, *next))
-      return;
     if (taker.name == "product_sum") return merge_into_addend(call, taker);
     if (!recording_.is_whole(taker, 0) || !std::ranges::all_of(taker.views, lies_in_order)) return;
 
@@ -133,21 +170,6 @@ class ProductMerger {
   }
 
  private:
-  void note_users(const KernelCall& call, std::size_t k) {
-    for (const BufferId id : call.buffers) {
-      if (id < users_.size() && (users_[id].empty() || users_[id].back() != k)) users_[id].push_back(k);
-    }
-  }
-
-  // By any of the calls from `first` to `last`.
-  bool is_written(BufferId id, std::size_t first, std::size_t last) const {
-    if (id == no_buffer) return false;
-    for (auto k = std::ranges::lower_bound(users_[id], first); k != users_[id].end() && *k <= last; ++k) {
-      if (std::ranges::count(std::span(calls_[*k].buffers).first(calls_[*k].outputs), id) > 0) return true;
-    }
-    return false;
-  }
-
   static void merge_into_sum(KernelCall& call, std::size_t factor, KernelCall& sum) {
     const View& product = call.views[0];
     const std::size_t other = sum.buffers[1] == call.buffers[0] ? 2 : 1;
@@ -186,14 +208,77 @@ class ProductMerger {
   }
 
   const Recording& recording_;
-  std::vector<KernelCall>& calls_;
-  std::vector<std::vector<std::size_t>> users_;  // of each buffer: the calls that read or write it, in order
+  KernelCalls& calls_;
+  Users users_;
 };
+
+bool is_clearing(const Recording& recording, const KernelCall& call) {
+  return call.name == "copy" && is_immediate_zero(call.views[1]) && recording.is_whole(call, 0);
+}
+
+// Where in each row of its buffer a call writes: the first byte, and the one after the last.
+using Stretch = std::pair<std::int64_t, std::int64_t>;
+
+std::optional<Stretch> stretch_added_to(const Recording& recording, const KernelCall& call, BufferId buffer) {
+  if (!is_map(call, formula::id<formula::Add>) || call.buffers[0] != buffer || call.buffers[2] == buffer) {
+    return std::nullopt;
+  }
+  const View& part = call.views[0];
+  const std::int64_t row_bytes = recording.buffer(buffer).bytes / recording.rows;
+  const std::int64_t element = element_size(part.dtype);
+  if (call.views[1].data != part.data || part.shape.empty() || part.strides[0] * element != row_bytes)
+    return std::nullopt;
+  Stretch stretch(recording.offset_of(call, 0), recording.offset_of(call, 0) + element);
+  for (std::int64_t dim = 1; dim < part.shape.size(); ++dim) {
+    stretch.second += (part.shape[dim] - 1) * part.strides[dim] * element;
+  }
+  return stretch.second <= row_bytes ? std::optional(stretch) : std::nullopt;
+}
+
+// `sum` adds to zeros.
+void merge_term(Recording& recording, const Users& users, std::size_t k) {
+  KernelCall& sum = recording.calls[k];
+  if (sum.buffers[2] == no_buffer || !has_one_dtype(sum) || !lies_in_order(sum.views[2])) return;
+  const pool::Vector<std::size_t>& earlier = users.of(sum.buffers[2]);
+  if (earlier.size() < 2 || earlier.back() != k) return;
+  const std::size_t maker = earlier[earlier.size() - 2];
+  KernelCall& term = recording.calls[maker];
+  const bool makes_it =
+      term.name == "map" && term.buffers[0] == sum.buffers[2] && recording.is_whole(term, 0);
+  if (!makes_it || term.views[0].shape != sum.views[0].shape || sum.views[2].shape != sum.views[0].shape)
+    return;
+  if (!lies_in_order(term.views[0]) || users.only_taker(maker) != k) return;
+  term.views[0] = sum.views[0];
+  term.buffers[0] = sum.buffers[0];
+  std::swap(term, sum);
+  term.name = {};
+  term.outputs = 0;
+}
+
+void drop_merged_calls(Recording& recording) {
+  std::erase_if(recording.calls, [](const KernelCall& call) { return call.name.empty(); });
+}
 
 }  // namespace
 
-void merge_products(Recording& recording, const StepSizes& sizes, const Recording* later) {
-  const std::int64_t large_bytes = sizes.large_row_bytes * recording.rows;
+void merge_parts(Recording& derivative) {
+  const Users users(derivative, nullptr);
+  for (BufferId id = derivative.inherited; id < derivative.buffer_count(); ++id) {
+    if (users.of(id).empty() || !is_clearing(derivative, derivative.calls[users.of(id)[0]])) continue;
+    pool::Vector<Stretch> taken;
+    for (const std::size_t k : std::span(users.of(id)).subspan(1)) {
+      const std::optional<Stretch> own = stretch_added_to(derivative, derivative.calls[k], id);
+      auto overlaps = [&](Stretch other) { return own->first < other.second && other.first < own->second; };
+      if (!own || std::ranges::any_of(taken, overlaps)) break;
+      taken.push_back(*own);
+      merge_term(derivative, users, k);
+    }
+  }
+  drop_merged_calls(derivative);
+}
+
+void merge_products(Recording& recording, std::int64_t large_row_bytes, const Recording* later) {
+  const std::int64_t large_bytes = large_row_bytes * recording.rows;
   std::optional<ProductMerger> merger;
   for (std::size_t k = 0; k + 1 < recording.calls.size(); ++k) {
     KernelCall& call = recording.calls[k];
@@ -202,7 +287,7 @@ void merge_products(Recording& recording, const StepSizes& sizes, const Recordin
     if (!merger) merger.emplace(recording, later);
     merger->merge(k);
   }
-  std::erase_if(recording.calls, [](const KernelCall& call) { return call.name.empty(); });
+  drop_merged_calls(recording);
 }
 
 }  // namespace weft::detail::loops
