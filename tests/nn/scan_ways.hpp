@@ -5,6 +5,7 @@
 
 #include "tests/support/sequences.hpp"
 
+#include <span>
 #include <sstream>
 
 namespace weft::test {
