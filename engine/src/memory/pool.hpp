@@ -37,7 +37,7 @@ struct Allocator {
   Allocator(const Allocator<Other>& /*other*/) {}
 
   T* allocate(std::size_t count) { return static_cast<T*>(allocate_exact(count * sizeof(T))); }
-  void deallocate(T* data, std::size_t count) { release_exact(data, count * sizeof(T)); }
+  void deallocate(T* data, std::size_t count) { release_exact(static_cast<void*>(data), count * sizeof(T)); }
   bool operator==(const Allocator&) const = default;
 };
 
