@@ -231,6 +231,7 @@ TEST_CASE("right derivatives pass at any scale") {
       {[](const Tensor& x) { return x / x - 1; }, {0.3, 7}},
       {[](const Tensor& x) { return sum(softmax(x, 0)); }, {0.3, 1, 2}},
       {[](const Tensor& x) { return x + to(sin(to(x, DType::float32)), DType::float64); }, {0.3, 1.57, 2}},
+      {[](const Tensor& x) { return to(to(1 + 0.01 * x, DType::float32), DType::float64); }, {0.003, 0.02}},
       {[](const Tensor& x) { return where(x > 0, x, -INFINITY); }, {-1, 1}}};
   for (std::size_t i = 0; i < cases.size(); ++i) {
     CAPTURE(check.order, i);

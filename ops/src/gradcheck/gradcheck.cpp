@@ -190,6 +190,7 @@ class Check {
       return found;
     };
     std::vector<std::string> names;
+    names.reserve(variables_.size());
     for (const StandIn* variable : variables_) names.push_back("the gradient of " + variable->name());
     Subject subject(stage_, gradients, extended, std::move(names));
     auto [findings, op] = judge(subject, {Way::plain, Way::again, Way::rescaled}, 2);

@@ -21,8 +21,9 @@ constexpr double safety = 4;
 // A smooth function's best step has an error of at most this many times its noise.
 constexpr double smooth_error = 1e4;
 
-// A jump of more than this many times the hidden noise is the function's own.
-constexpr double highest_stair = 1e6;
+// A jump of more than this many times the hidden noise is the function's own. Rounding to float32 stays
+// below.
+constexpr double highest_stair = 1e9;
 
 struct Difference {
   double step;
