@@ -4,9 +4,11 @@
 #include <weft/nn/init.hpp>
 #include <weft/tensor_map.hpp>
 
+#include <array>
 #include <concepts>
 #include <functional>
 #include <iosfwd>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -130,7 +132,7 @@ struct BufferOptions {
   bool required = true;
 };
 
-/// What `Module::members` is handed. Undefined tensors and empty optionals are skipped.
+/// What `Module::members` is handed. Undefined tensors, empty optionals and null pointers are skipped.
 class Members {
  public:
   void operator()(std::string name, Module& child);
@@ -139,11 +141,19 @@ class Members {
   /// As `name.0`, `name.1` and so on.
   template <class T>
   void operator()(const std::string& name, std::vector<T>& items) {
-    for (std::size_t i = 0; i < items.size(); ++i) (*this)(name + "." + std::to_string(i), items[i]);
+    visit_each(name, items);
+  }
+  template <class T, std::size_t Count>
+  void operator()(const std::string& name, std::array<T, Count>& items) {
+    visit_each(name, items);
   }
 
   template <std::derived_from<Module> T>
   void operator()(std::string name, std::optional<T>& child) {
+    if (child) (*this)(std::move(name), *child);
+  }
+  template <std::derived_from<Module> T, class Deleter>
+  void operator()(std::string name, const std::unique_ptr<T, Deleter>& child) {
     if (child) (*this)(std::move(name), *child);
   }
 
@@ -167,6 +177,11 @@ class Members {
 
  private:
   Members() = default;
+
+  template <class Items>
+  void visit_each(const std::string& name, Items& items) {
+    for (std::size_t i = 0; i < items.size(); ++i) (*this)(name + "." + std::to_string(i), items[i]);
+  }
 
   std::vector<Entry> entries_;
   Metadata* settings_ = nullptr;  // null where nobody asks for them
