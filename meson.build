@@ -15,10 +15,34 @@ if fmt.version().version_compare('>=12')
 endif
 json = dependency('nlohmann_json')
 highway = dependency('libhwy')
-openblas = dependency('openblas')
+
+# What a program that uses Weft must be built with too.
+if host_machine.system() == 'emscripten'
+  # No threads, which need a shared memory that few pages are allowed. The default stack is 64 kB, and unguarded.
+  wasm_args = ['-msimd128', '-fwasm-exceptions']
+  add_project_arguments(wasm_args, language: 'cpp')
+  platform = declare_dependency(compile_args: wasm_args,
+    link_args: wasm_args + ['-sALLOW_MEMORY_GROWTH', '-sSTACK_SIZE=4MB'])
+else
+  platform = dependency('threads')
+endif
+
 # Meson 1.0's dependency('openmp') does not know the OpenMP versions of current clang.
-openmp = declare_dependency(compile_args: '-fopenmp', link_args: '-fopenmp')
-threads = dependency('threads')
+has_openmp = get_option('openmp').require(
+  cpp.has_function('omp_get_max_threads', prefix: '#include <omp.h>', args: '-fopenmp'),
+  error_message: 'the compiler does not take -fopenmp').allowed()
+if has_openmp
+  openmp = declare_dependency(compile_args: '-fopenmp', link_args: '-fopenmp')
+else
+  openmp = declare_dependency(compile_args: '-fopenmp-simd')
+endif
+openblas = dependency('openblas',
+  required: get_option('openblas').require(has_openmp, error_message: 'Weft calls it only through OpenMP'))
+has_openblas = openblas.found()
+summary({'threads (need OpenMP)': has_openmp, 'OpenBLAS': has_openblas}, bool_yn: true)
+if not has_openblas
+  openblas = declare_dependency(compile_args: '-DWEFT_WITHOUT_OPENBLAS')
+endif
 
 version_parts = meson.project_version().split('.')
 soversion = version_parts[0] + '.' + version_parts[1]
@@ -28,6 +52,10 @@ private_includes = [public_includes, include_directories('.')]
 library_args = cpp.get_supported_arguments('-fno-semantic-interposition', '-fno-math-errno', '-Wno-psabi',
   '-falign-loops=32',  # a short loop that straddles two cache lines can take twice as long
   '-Wno-pass-failed')  # under a sanitizer, clang cannot vectorize every loop that asks for it
+if host_machine.system() == 'windows' and cpp.get_id() == 'gcc'
+  library_args += '-Wa,-muse-unaligned-vector-move'  # GCC spills vectors to a stack that it has not aligned
+  add_project_arguments('-Wa,-mbig-obj', language: 'cpp')  # a group of sources has too many sections
+endif
 
 subdir('engine')
 subdir('ops')
@@ -53,11 +81,11 @@ foreach target, target_args : vector_targets
     override_options: ['optimization=2', 'unity_size=100'])  # Meson 1.0 miscounts a last group that is exactly full
 endforeach
 
-weft_library = library('weft', engine_sources, ops_sources, cpu_sources, nn_sources,
+weft_library = library('weft', engine_sources, ops_sources, cpu_sources, nn_sources, system_sources,
   cpp_args: library_args + target_defines, link_args: cpp.get_supported_link_arguments('-Wl,-Bsymbolic-functions'),
   link_whole: vector_kernels, include_directories: private_includes,
-  dependencies: [fmt, json, highway, openblas, openmp, threads], soversion: soversion, install: true)
-weft = declare_dependency(link_with: weft_library, include_directories: public_includes, dependencies: threads)
+  dependencies: [fmt, json, highway, openblas, openmp, platform], soversion: soversion, install: true)
+weft = declare_dependency(link_with: weft_library, include_directories: public_includes, dependencies: platform)
 
 meson.override_dependency('weft', weft)
 
@@ -68,7 +96,7 @@ foreach folder : ['engine', 'ops', 'nn']
   install_subdir(folder / 'include/weft', install_dir: get_option('includedir'))
 endforeach
 pkgconfig = import('pkgconfig')
-pkgconfig.generate(weft_library, description: 'An autograd tensor engine for sequence models', libraries: threads)
+pkgconfig.generate(weft_library, description: 'An autograd tensor engine for sequence models', libraries: platform)
 foreach name : ['weft-config.cmake', 'weft-config-version.cmake']
   configure_file(input: 'engine/cmake' / name + '.in', output: name, format: 'cmake@',
     configuration: {'version': meson.project_version()}, install_dir: get_option('libdir') / 'cmake/weft')

@@ -10,7 +10,6 @@ engine_sources = files(
   'src/memory/pool.cpp',
   'src/memory/storage.cpp',
   'src/memory/thread_cache.cpp',
-  'src/system/huge_pages.cpp',
   'src/tensor/device.cpp',
   'src/tensor/dtype.cpp',
   'src/tensor/op.cpp',
@@ -23,3 +22,5 @@ engine_sources = files(
   'src/tensor/stamp.cpp',
   'src/tensor/tensor.cpp',
 )
+
+subdir('src/system')

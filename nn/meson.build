@@ -4,7 +4,7 @@ nn_sources = files(
   'src/decoding/kv_cache.cpp',
   'src/decoding/memory_record.cpp',
   'src/decoding/sampling.cpp',
-  'src/files/file.cpp',
+  'src/files/input.cpp',
   'src/files/loading.cpp',
   'src/files/other_formats.cpp',
   'src/files/safetensors.cpp',

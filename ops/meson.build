@@ -72,7 +72,7 @@ ops_sources = files(
 
 cpu_sources = files(
   'cpu/amx.cpp', 'cpu/backend.cpp', 'cpu/bfloat16.cpp', 'cpu/blas.cpp', 'cpu/indexing.cpp', 'cpu/linear_tail.cpp',
-  'cpu/map.cpp', 'cpu/parallel.cpp', 'cpu/quota.cpp', 'cpu/reduce.cpp', 'cpu/sort.cpp', 'cpu/walk.cpp', 'cpu/workspace.cpp')
+  'cpu/map.cpp', 'cpu/parallel.cpp', 'cpu/reduce.cpp', 'cpu/sort.cpp', 'cpu/walk.cpp')
 
 vector_sources = files(
   'cpu/vector/attention.cpp', 'cpu/vector/convolution.cpp', 'cpu/vector/copy.cpp', 'cpu/vector/crf.cpp',

@@ -3,9 +3,6 @@
 
 #include <array>
 
-#include <sys/syscall.h>
-#include <unistd.h>
-
 namespace weft::detail::cpu::amx {
 
 #if defined(__x86_64__)
@@ -80,13 +77,6 @@ void multiply_stretch(const Product& product, std::int64_t begin, std::int64_t e
 
 }  // namespace
 
-bool is_available() {
-  constexpr int request_permission = 0x1023;
-  constexpr int tile_data = 18;
-  static const bool granted = syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
-  return granted;
-}
-
 void multiply(Product product) {
   const std::int64_t rest = product.depth % tile_depth;
   multiply_stretch(product, 0, product.depth - rest, tile_depth);
@@ -95,10 +85,6 @@ void multiply(Product product) {
   if (rest > 0) multiply_stretch(product, product.depth - rest, product.depth, rest);
   asm volatile("tilerelease");  // or each switch of threads would save the tiles
 }
-
-#else
-
-bool is_available() { return false; }
 
 #endif
 

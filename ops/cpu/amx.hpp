@@ -1,4 +1,5 @@
 // Intel's matrix unit, AMX. Its registers are tiles of up to 16 rows of 64 bytes.
+// Use it only where `processor::has_amx()`.
 #pragma once
 
 #include <cstdint>
@@ -7,9 +8,6 @@ namespace weft::detail::cpu::amx {
 
 inline constexpr std::int64_t most_rows = 16;
 inline constexpr std::int64_t panel_width = 64;
-
-// The first call asks Linux to let the process use the unit.
-bool is_available();
 
 // out = a @ b + addend. Each element of a and b holds two bfloat16 numbers, neighbours along the depth.
 struct Product {

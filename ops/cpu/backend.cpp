@@ -5,9 +5,8 @@
 
 #include "engine/src/memory/pool.hpp"
 #include "engine/src/memory/storage.hpp"
+#include "engine/src/system/processor.hpp"
 #include "ops/cpu/parallel.hpp"
-
-#include <hwy/targets.h>
 
 #include <cstdlib>
 
@@ -17,19 +16,19 @@ namespace {
 
 struct Target {
   std::string_view name;
-  std::int64_t needs;  // Highway's bit for it
+  bool (*is_usable)();
   VectorKernels& (*kernels)();
 };
 
 // Best first.
 constexpr std::array targets{
 #ifdef WEFT_HAS_AVX512
-    Target{"avx512", HWY_AVX3, avx512::kernels},
+    Target{"avx512", processor::has_avx512, avx512::kernels},
 #endif
 #ifdef WEFT_HAS_AVX2
-    Target{"avx2", HWY_AVX2, avx2::kernels},
+    Target{"avx2", processor::has_avx2, avx2::kernels},
 #endif
-    Target{"baseline", 0, baseline::kernels},
+    Target{"baseline", [] { return true; }, baseline::kernels},
 };
 
 const Target& choose_target() {
@@ -37,7 +36,7 @@ const Target& choose_target() {
   const std::string_view asked = variable != nullptr ? variable : "";
   std::string usable;
   for (const Target& target : targets) {
-    if ((hwy::SupportedTargets() & target.needs) != target.needs) continue;
+    if (!target.is_usable()) continue;
     if (asked.empty() || asked == target.name) return target;
     usable += fmt::format("{}{}", usable.empty() ? "" : ", ", target.name);
   }

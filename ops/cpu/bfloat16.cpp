@@ -3,7 +3,7 @@
 #include <weft/cpu.hpp>
 #include <weft/precision.hpp>
 
-#include "ops/cpu/amx.hpp"
+#include "engine/src/system/processor.hpp"
 
 #include <atomic>
 
@@ -14,11 +14,7 @@ std::atomic<bool> is_emulated = false;
 
 // Intel's processors have the vector instruction too, but gain only through their matrix unit.
 bool has_quick_instruction() {
-#if defined(__x86_64__)
-  return __builtin_cpu_supports("avx512bf16") && (__builtin_cpu_is("amd") || amx::is_available());
-#else
-  return false;
-#endif
+  return processor::has_avx512_bfloat16() && (processor::is_amd() || processor::has_amx());
 }
 
 }  // namespace

@@ -6,8 +6,10 @@
 #include "ops/cpu/flush_subnormals.hpp"
 #include "ops/cpu/parallel.hpp"
 
+#ifndef WEFT_WITHOUT_OPENBLAS
 #include <cblas.h>
 #include <omp.h>
+#endif
 
 #include <atomic>
 #include <chrono>
@@ -15,6 +17,14 @@
 #include <thread>
 
 namespace weft {
+
+#ifdef WEFT_WITHOUT_OPENBLAS
+
+std::string blas_kernel() { return "none"; }
+
+void detail::cpu::CpuBackend::matmul(const Product& product) { vector_.matmul(product); }
+
+#else
 
 std::string blas_kernel() { return openblas_get_corename(); }
 
@@ -107,4 +117,7 @@ void CpuBackend::matmul(const Product& product) {
 }
 
 }  // namespace detail::cpu
+
+#endif
+
 }  // namespace weft

@@ -2,11 +2,13 @@
 
 #include <weft/cpu.hpp>
 
+#include "engine/src/system/fork.hpp"
+#include "engine/src/system/quota.hpp"
 #include "engine/src/tensor/op.hpp"
-#include "ops/cpu/quota.hpp"
 
+#ifdef _OPENMP
 #include <omp.h>
-#include <pthread.h>
+#endif
 
 #include <atomic>
 #include <chrono>
@@ -22,11 +24,33 @@ using namespace std::chrono_literals;
 
 constexpr int max_threads = 1024;
 
+#ifdef _OPENMP
+
+int offered_threads() { return omp_get_max_threads(); }
+
+// Always the full team: a smaller one would make OpenMP retire threads and start them again.
+template <class Share>
+void run_on_team(const Share& share) {
+#pragma omp parallel num_threads(num_threads())
+  share(omp_get_thread_num(), omp_get_num_threads());
+}
+
+#else
+
+int offered_threads() { return 1; }
+
+template <class Share>
+void run_on_team(const Share& share) {
+  share(0, 1);
+}
+
+#endif
+
 int default_thread_count() {
-  const int offered = std::min(omp_get_max_threads(), max_threads);
+  const int offered = std::min(offered_threads(), max_threads);
   const char* asked = std::getenv("OMP_NUM_THREADS");
   if (asked != nullptr && *asked != '\0') return offered;
-  return std::min(offered, detail::cpu::cpu_quota().value_or(offered));
+  return std::min(offered, detail::cpu_quota().value_or(offered));
 }
 
 std::atomic<int>& thread_count() {
@@ -71,7 +95,7 @@ constinit thread_local Team team = Team::none;
 void forget_team() {
   if (team == Team::started) team = Team::lost;
 }
-const bool forgets_team_at_fork = pthread_atfork(nullptr, nullptr, forget_team) == 0;
+const bool forgets_team_at_fork = detail::call_at_fork(nullptr, nullptr, forget_team);
 
 }  // namespace
 
@@ -114,13 +138,11 @@ void run_in_parallel(std::int64_t tasks, void (*run)(const void*, std::int64_t),
   } else {
     team = Team::started;
     std::atomic<Clock::rep> work = 0;
-    // Always the full team: a smaller one would make OpenMP retire threads and start them again.
-#pragma omp parallel num_threads(num_threads())
-    {
+    run_on_team([&](int thread, int threads) {
       const Clock::time_point began = Clock::now();
-      run_share(omp_get_thread_num(), omp_get_num_threads());
+      run_share(thread, threads);
       work += (Clock::now() - began).count();
-    }
+    });
     contention.observe(start, Clock::now(), Clock::duration(work));
   }
   if (failure) std::rethrow_exception(failure);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/src/memory/pool.hpp"
+#include "engine/src/system/address_space.hpp"
 
 #include <cstdint>
 
@@ -10,7 +11,8 @@ namespace weft::detail::cpu {
 template <class T>
 class Scratch {
  public:
-  explicit Scratch(std::int64_t count) : block_(count > 0 ? pool::allocate(count * sizeof(T)) : Block{}) {}
+  explicit Scratch(std::int64_t count)
+      : block_(count > 0 ? pool::allocate(addressable_bytes(count, sizeof(T))) : Block{}) {}
   ~Scratch() {
     if (block_.data != nullptr) pool::release(block_);
   }

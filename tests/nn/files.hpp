@@ -2,13 +2,17 @@
 #pragma once
 
 #include "tests/support/close.hpp"
+#include "tests/support/platform.hpp"
 
+#ifdef __linux__
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#endif
 
 #include <filesystem>
 #include <fstream>
+#include <random>
 #include <sstream>
 
 namespace weft::test {
@@ -17,7 +21,12 @@ namespace fs = std::filesystem;
 
 class Folder {
  public:
-  Folder() : path_(fs::temp_directory_path() / "weft-XXXXXX") { REQUIRE(mkdtemp(path_.data()) != nullptr); }
+  Folder() {
+    std::random_device entropy;
+    path_ =
+        fs::temp_directory_path() / ("weft-" + std::to_string(entropy()) + "-" + std::to_string(entropy()));
+    REQUIRE(fs::create_directory(path_));
+  }
   ~Folder() {
     std::error_code ignored;
     fs::remove_all(path_, ignored);
@@ -25,11 +34,11 @@ class Folder {
   Folder(const Folder&) = delete;
   Folder& operator=(const Folder&) = delete;
 
-  fs::path operator/(const char* name) const { return fs::path(path_) / name; }
+  fs::path operator/(const char* name) const { return path_ / name; }
   std::ptrdiff_t file_count() const { return std::distance(fs::directory_iterator(path_), {}); }
 
  private:
-  std::string path_;
+  fs::path path_;
 };
 
 inline std::string bytes_of(const fs::path& path) {
@@ -38,6 +47,7 @@ inline std::string bytes_of(const fs::path& path) {
   return bytes.str();
 }
 
+#ifdef __linux__
 // Runs one of this program's hidden cases in a new process, and gives its wait status.
 inline int run_child(std::string test_case, const fs::path& path) {
   setenv("WEFT_TEST_FILE", path.c_str(), 1);
@@ -49,6 +59,9 @@ inline int run_child(std::string test_case, const fs::path& path) {
   REQUIRE(waitpid(child, &status, 0) == child);
   return status;
 }
+#else
+inline int run_child(const std::string& /*test_case*/, const fs::path& /*path*/) { return -1; }
+#endif
 
 inline fs::path path_from_parent() {
   const char* path = std::getenv("WEFT_TEST_FILE");

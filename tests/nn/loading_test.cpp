@@ -153,12 +153,17 @@ TEST_CASE("an index loads its shards, from its own folder only") {
   fs::create_directory(folder / "model");
   save_tensors(folder / "model/1.safetensors", {{"weight", source.weight}}, {{"format", "pt"}});
   save_tensors(folder / "blob", {{"bias", source.bias}});
-  fs::create_symlink("../blob", folder / "model/2.safetensors");  // as in a download cache
+  if (ability::symbolic_links.is_present) {
+    fs::create_symlink("../blob", folder / "model/2.safetensors");  // as in a download cache
+  } else {
+    fs::copy_file(folder / "blob", folder / "model/2.safetensors");
+  }
   auto index_with = [&](const std::string& shard) {
     const fs::path path = folder / "model/model.safetensors.index.json";
-    std::ofstream(path) << "\xEF\xBB\xBF{\r\n"
-                        << R"("metadata": {"total_size": 24},)"
-                        << R"("weight_map": {"weight": "1.safetensors", "bias": ")" << shard << "\"}}";
+    std::ofstream(path, std::ios::binary)
+        << "\xEF\xBB\xBF{\r\n"
+        << R"("metadata": {"total_size": 24},)"
+        << R"("weight_map": {"weight": "1.safetensors", "bias": ")" << shard << "\"}}";
     return path;
   };
   nn::Linear layer{2, 2};
@@ -168,7 +173,7 @@ TEST_CASE("an index loads its shards, from its own folder only") {
   CHECK(load_metadata(index_with("2.safetensors")) == Metadata{{"format", "pt"}});
 
   CHECK_THROWS_WITH(load_tensors(index_with("../blob")), mentions("index's folder"));
-  CHECK_THROWS_WITH(load_tensors(index_with(folder / "blob")), mentions("index's folder"));
+  CHECK_THROWS_WITH(load_tensors(index_with((folder / "blob").generic_string())), mentions("index's folder"));
   CHECK_THROWS_WITH(load_tensors(index_with("3.safetensors")), mentions("cannot open") && mentions("3.safe"));
   CHECK_THROWS_WITH(load_tensors(index_with("1.safetensors")), mentions("'bias' in '1.safetensors'"));
   CHECK_THROWS_WITH(load_tensors(index_with("model.safetensors.index.json")), mentions("JSON"));
@@ -194,6 +199,7 @@ TEST_CASE("files of other formats are named") {
 }
 
 TEST_CASE("a save follows links to a new file, and spares a read-only one") {
+  if (skips_without(ability::symbolic_links)) return;
   const Folder folder;
   fs::create_symlink("second", folder / "first");
   fs::create_symlink("file", folder / "second");

@@ -1,5 +1,6 @@
 #include <weft/weft.hpp>
 
+#include "tests/support/platform.hpp"
 #include "tests/support/sequences.hpp"
 #include "tests/support/threads.hpp"
 
@@ -88,6 +89,7 @@ TEST_CASE("an LSTM and a GRU through scan match the fused ones, in values and al
 }
 
 TEST_CASE("a traced scan starts threads for a step whose ops are too small to") {
+  if (skips_without(ability::counting_workers)) return;
   const Threads threads(3);
   const PackedSequence x = random_batch(Lengths(64, 5), {8});
   const Tensor state = doubles({64, 8});
@@ -125,6 +127,7 @@ TEST_CASE("a scan takes several inputs of any shapes and dtypes, but of the same
 }
 
 TEST_CASE("a step may capture the results of ops, another scan's among them, and those of another thread") {
+  if (skips_without(ability::threads)) return;
   const Threads threads(3);
   const PackedSequence x = random_batch(lengths, {2}, true);
   const Tensor leaf = doubles({2}, true);

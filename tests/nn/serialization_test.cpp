@@ -148,6 +148,7 @@ TEST_CASE("child: five more steps", "[.]") {
 }
 
 TEST_CASE("five steps, a checkpoint and five steps in a new process are ten steps, bit for bit") {
+  if (skips_without(ability::child_processes)) return;
   const Folder folder;
   manual_seed(1);
   Run run(GENERATE("SGD", "AdamW", "RMSprop", "custom Sign"));

@@ -4,6 +4,7 @@
 #include "ops/kernels/formulas/philox.hpp"
 #include "ops/src/twin.hpp"
 #include "tests/support/cpu_target.hpp"
+#include "tests/support/platform.hpp"
 #include "tests/support/sequences.hpp"
 
 using namespace weft;
@@ -171,6 +172,7 @@ TEST_CASE("dropout's mask is the scalar formula's, whatever the thread count") {
 }
 
 TEST_CASE("a recurrence decays to zero without subnormals, and leaves the floating-point mode as found") {
+  if (skips_without(ability::flushing)) return;
   require_cpu_target();
   set_num_threads(2);
   const nn::RNN rnn(1, 40, {.bias = false});

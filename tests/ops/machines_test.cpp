@@ -7,7 +7,7 @@
 #include <weft/reductions.hpp>
 #include <weft/views.hpp>
 
-#include "ops/cpu/quota.hpp"
+#include "engine/src/system/quota.hpp"
 #include "tests/nn/files.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/cpu_target.hpp"
@@ -33,7 +33,7 @@ std::optional<int> quota_with(const std::map<std::string, std::string>& files) {
     std::filesystem::create_directories(path.parent_path());
     std::ofstream(path) << text << '\n';
   }
-  return detail::cpu::cpu_quota(root / "");
+  return detail::cpu_quota(root / "");
 }
 
 }  // namespace

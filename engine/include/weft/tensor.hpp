@@ -36,7 +36,7 @@ struct IntegerRange {
   template <Integer T>
   static constexpr IntegerRange of() {
     using Limits = std::numeric_limits<std::conditional_t<(sizeof(T) < 8), T, std::int64_t>>;
-    return {std::is_signed_v<T> ? Limits::min() : 0, Limits::max()};
+    return {std::is_signed_v<T> ? (Limits::min)() : 0, (Limits::max)()};  // <windows.h> has such macros
   }
 };
 

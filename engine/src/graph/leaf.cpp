@@ -1,8 +1,7 @@
 #include "engine/src/graph/leaf.hpp"
 
 #include "engine/src/graph/primitives.hpp"
-
-#include <pthread.h>
+#include "engine/src/system/fork.hpp"
 
 #include <mutex>
 
@@ -15,7 +14,7 @@ std::atomic<std::uint64_t> records_made = 0;
 std::array<std::mutex, 61> grad_locks;
 
 // The child of a fork has none of the threads that held them.
-const bool locks_survive_fork = pthread_atfork(nullptr, nullptr, [] { std::construct_at(&grad_locks); }) == 0;
+const bool locks_survive_fork = call_at_fork(nullptr, nullptr, [] { std::construct_at(&grad_locks); });
 
 std::mutex& lock_for_grad(const Tensor& keeper) {
   return grad_locks[std::hash<const void*>{}(&keeper.impl()) % grad_locks.size()];

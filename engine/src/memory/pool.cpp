@@ -3,6 +3,7 @@
 #include "engine/src/memory/thread_cache.hpp"
 #include "engine/src/system/fork.hpp"
 #include "engine/src/system/huge_pages.hpp"
+#include "engine/src/system/thread_memory.hpp"
 #include "engine/src/tensor/op.hpp"
 
 #include <new>
@@ -80,17 +81,12 @@ constinit OwnBlocks no_blocks;
 // Only a pointer, as all libraries that a process opens share some 1,500 bytes of this kind of storage.
 [[gnu::tls_model("initial-exec")]] constinit thread_local OwnBlocks* own_blocks = &no_blocks;
 
-// Apart from `own_blocks`, whose every access would otherwise pay for a guard.
-struct OwnBlocksLifetime {
-  OwnBlocksLifetime() {
-    if (auto* own = new (std::nothrow) OwnBlocks{.room = limit_per_thread}) own_blocks = own;
-  }
-  ~OwnBlocksLifetime() {
-    if (own_blocks == &no_blocks) return;
-    own_blocks->clear();
-    delete std::exchange(own_blocks, &no_blocks);
-  }
-};
+void close_own_blocks(void* blocks) {
+  auto* own = static_cast<OwnBlocks*>(blocks);
+  own->clear();
+  own_blocks = &no_blocks;
+  delete own;
+}
 
 bool is_small(std::size_t bytes) { return caching && bytes <= largest_small_block; }
 std::size_t lines_for(std::size_t bytes) { return bytes == 0 ? 1 : (bytes + line - 1) / line; }
@@ -112,8 +108,11 @@ std::size_t lines_for(std::size_t bytes) { return bytes == 0 ? 1 : (bytes + line
 [[gnu::noinline]] bool open_own_blocks() {
   constinit thread_local bool opened = false;
   if (std::exchange(opened, true)) return false;
-  thread_local const OwnBlocksLifetime lifetime;
-  return own_blocks != &no_blocks;
+  auto* own = new (std::nothrow) OwnBlocks{.room = limit_per_thread};
+  if (own == nullptr) return false;
+  own_blocks = own;
+  finish_with_thread(close_own_blocks, own);
+  return true;
 }
 
 }  // namespace

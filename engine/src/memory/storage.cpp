@@ -1,5 +1,6 @@
 #include "engine/src/memory/storage.hpp"
 
+#include "engine/src/system/address_space.hpp"
 #include "engine/src/tensor/op.hpp"
 
 #include <algorithm>
@@ -8,8 +9,10 @@
 namespace weft::detail {
 namespace {
 
-// Far more than any machine holds, and small enough that no size in bytes overflows.
-constexpr std::int64_t max_numel = std::int64_t{1} << 56;
+// Far more than any machine holds, and small enough that no size in bytes overflows. On 32 bits, small
+// enough that a count of elements fits a `size_t`.
+constexpr int numel_bits = has_small_address_space ? 31 : 56;
+constexpr std::int64_t max_numel = std::int64_t{1} << numel_bits;
 
 bool is_row_major(const Shape& shape, const Shape& strides) {
   std::int64_t expected = 1;
@@ -73,8 +76,8 @@ std::int64_t checked_numel(const Shape& shape) {
     check(size >= 0, "expected a shape without negative sizes, but got {}", shape);
     empty = empty || size == 0;
     const bool overflows = __builtin_mul_overflow(span, std::max<std::int64_t>(size, 1), &span);
-    check(!overflows && span <= max_numel, "expected at most 2^56 elements, but shape {} overflows that",
-          shape);
+    check(!overflows && span <= max_numel, "expected at most 2^{} elements, but shape {} overflows that",
+          numel_bits, shape);
   }
   return empty ? 0 : span;
 }
@@ -87,7 +90,7 @@ Shape contiguous_strides(const Shape& shape) {
 
 Tensor allocate(const Shape& shape, DType dtype, Device device) {
   const std::int64_t numel = checked_numel(shape);
-  auto storage = Ref<Storage>::make(device.backend(), numel * element_size(dtype));
+  auto storage = Ref<Storage>::make(device.backend(), addressable_bytes(numel, element_size(dtype)));
   return tensor_over(std::move(storage), shape, numel, dtype, device);
 }
 

@@ -71,7 +71,7 @@ struct Candidate {
 };
 
 void keep_likeliest(std::vector<Candidate>& candidates, std::int64_t count) {
-  const auto end = candidates.begin() + std::min(std::ssize(candidates), count);
+  const auto end = candidates.begin() + std::min<std::int64_t>(std::ssize(candidates), count);
   std::ranges::partial_sort(candidates, end, {},
                             [](const Candidate& c) { return std::tuple(-c.log_probability, c.row, c.rank); });
   candidates.erase(end, candidates.end());

@@ -8,7 +8,7 @@
 namespace weft::detail {
 namespace {
 
-std::string first_bytes(const InputFile& file, std::uint64_t count) {
+std::string first_bytes(const Input& file, std::uint64_t count) {
   std::string bytes(std::min(file.size(), count), '\0');
   file.read(0, bytes.data(), bytes.size());
   return bytes;
@@ -16,14 +16,14 @@ std::string first_bytes(const InputFile& file, std::uint64_t count) {
 
 // The first letter after any spaces and byte order mark. Zero for a file that is not text, such as a
 // safetensors file: the length of its header has zero bytes.
-char first_letter(const InputFile& file) {
+char first_letter(const Input& file) {
   const std::string start = first_bytes(file, 256);
   const std::size_t first = start.find_first_not_of(" \t\r\n\xEF\xBB\xBF");
   const bool is_text = start.size() > 1 && start.find('\0') == std::string::npos;
   return is_text && first != std::string::npos ? start[first] : '\0';
 }
 
-const char* description_of(const InputFile& file) {
+const char* description_of(const Input& file) {
   const std::string start = first_bytes(file, 256);
   if (start.starts_with("version https://git-lfs")) {
     return "a Git LFS pointer, not the weights; fetch them with `git lfs pull`";
@@ -55,7 +55,7 @@ const char* description_of(const InputFile& file) {
 
 }  // namespace
 
-std::map<std::string, std::vector<std::string>> read_shard_index(const InputFile& file) {
+std::map<std::string, std::vector<std::string>> read_shard_index(const Input& file) {
   if (first_letter(file) != '{' || file.size() > max_header_bytes) return {};
   using Json = nlohmann::json;
   // Nothing but the map is kept, so that other JSON files, such as a tokenizer's, cost no memory.
@@ -70,7 +70,8 @@ std::map<std::string, std::vector<std::string>> read_shard_index(const InputFile
   std::map<std::string, std::vector<std::string>> shards;
   for (const auto& [name, shard] : weight_map->items()) {
     const std::string file_name = shard.is_string() ? shard.get<std::string>() : "";
-    check(!file_name.empty() && file_name.find_first_of(std::string_view("/\0", 2)) == std::string::npos,
+    check(!file_name.empty() && file_name.find('\0') == std::string::npos &&
+              !std::filesystem::path(file_name).has_parent_path(),
           "expected the shard of '{:.200}' to be a file in the index's folder, but got {:.200}", name,
           shard.dump());
     shards[file_name].push_back(name);
@@ -78,7 +79,7 @@ std::map<std::string, std::vector<std::string>> read_shard_index(const InputFile
   return shards;
 }
 
-void refuse_other_formats(const InputFile& file) {
+void refuse_other_formats(const Input& file) {
   if (const char* description = description_of(file)) refuse("'{}' is {}", file.name(), description);
 }
 

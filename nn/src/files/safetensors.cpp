@@ -3,12 +3,16 @@
 #include <weft/safetensors.hpp>
 
 #include "engine/src/memory/storage.hpp"
+#include "engine/src/system/address_space.hpp"
+#include "engine/src/system/atomic_file.hpp"
 #include "engine/src/tensor/op.hpp"
 #include "nn/src/files/other_formats.hpp"
 #include "nn/src/files/safetensors_reader.hpp"
+#include "nn/src/files/safetensors_writer.hpp"
 
 #include <algorithm>
 #include <bit>
+#include <functional>
 
 namespace weft {
 namespace detail {
@@ -40,7 +44,7 @@ struct BrainFloat {
 
 // Converts through a small buffer, so that the narrow form of a tensor is never held whole.
 template <class Stored, class Loaded>
-void read_as(const InputFile& file, std::uint64_t offset, const View& out) {
+void read_as(const Input& file, std::uint64_t offset, const View& out) {
   if constexpr (std::same_as<Stored, Loaded>) {
     file.read(offset, out.data, out.numel * sizeof(Stored));
   } else {
@@ -59,7 +63,7 @@ struct Encoding {
   std::string_view name;
   std::uint64_t bytes;
   DType dtype;
-  void (*read)(const InputFile&, std::uint64_t offset, const View& out);
+  void (*read)(const Input&, std::uint64_t offset, const View& out);
 };
 
 template <class Stored, class Loaded>
@@ -84,11 +88,13 @@ constexpr std::array encodings{
 };
 
 const Encoding* find_encoding(std::string_view name) {
-  const auto* found = std::ranges::find(encodings, name, &Encoding::name);
-  return found == encodings.end() ? nullptr : found;
+  for (const Encoding& candidate : encodings) {
+    if (candidate.name == name) return &candidate;
+  }
+  return nullptr;
 }
 
-std::uint64_t read_header_length(const InputFile& file) {
+std::uint64_t read_header_length(const Input& file) {
   std::uint64_t length = UINT64_MAX;
   if (file.size() >= length_bytes) file.read(0, &length, length_bytes);
   if (length > std::min(max_header_bytes, file.size() - length_bytes)) refuse_other_formats(file);
@@ -127,24 +133,64 @@ void check_layout(const Header& header, std::uint64_t data_bytes) {
         covered > data_bytes ? "it is cut off" : "there is a gap at its end");
 }
 
-void write_values(AtomicFile& file, const Tensor& x, std::vector<std::byte>& buffer) {
-  const Tensor values = compact(x);
-  const std::int64_t bytes = x.numel() * element_size(x.dtype());
-  for (std::int64_t done = 0; done < bytes; done += chunk_bytes) {
-    buffer.resize(std::min(chunk_bytes, bytes - done));
-    backend_of(x).download(buffer.data(), view_of(values).as<std::byte>() + done, buffer.size());
-    file.write(buffer.data(), buffer.size());
+// A file that is ready to be written.
+struct FileImage {
+  std::string header;
+  std::vector<Tensor> tensors;
+  std::uint64_t bytes;
+};
+
+FileImage image_of(const TensorMap& tensors, const Metadata& metadata) {
+  for (const auto& [name, x] : tensors) {
+    check(x.defined(), "expected a tensor for '{}', but got an undefined one", name);
+  }
+
+  // The widest elements go first, after a header padded to 8 bytes, so that every tensor is aligned.
+  Header header{.tensors = {}, .metadata = metadata};
+  std::vector<Tensor> in_file_order;
+  std::uint64_t offset = 0;
+  for (const std::int64_t width : {8, 4, 1}) {
+    for (const auto& [name, x] : tensors) {
+      if (element_size(x.dtype()) != width) continue;
+      const Encoding& encoding = *std::ranges::find(encodings, x.dtype(), &Encoding::dtype);
+      const std::uint64_t begin = std::exchange(offset, offset + x.numel() * width);
+      header.tensors[name] = {
+          std::string(encoding.name), {x.shape().begin(), x.shape().end()}, begin, offset};
+      in_file_order.push_back(x);
+    }
+  }
+  std::string text = format_header(header);
+  text.resize((text.size() + 7) / 8 * 8, ' ');
+  check(text.size() <= max_header_bytes, "expected names and metadata of at most 100 MB, but got {} bytes",
+        text.size());
+  const std::uint64_t bytes = length_bytes + text.size() + offset;
+  return {std::move(text), std::move(in_file_order), bytes};
+}
+
+void write_image(const FileImage& image, const std::function<void(const void*, std::size_t)>& write) {
+  const std::uint64_t length = image.header.size();
+  write(&length, length_bytes);
+  write(image.header.data(), image.header.size());
+  std::vector<std::byte> buffer;
+  for (const Tensor& x : image.tensors) {
+    const Tensor values = compact(x);
+    const std::int64_t bytes = x.numel() * element_size(x.dtype());
+    for (std::int64_t done = 0; done < bytes; done += chunk_bytes) {
+      buffer.resize(std::min(chunk_bytes, bytes - done));
+      backend_of(x).download(buffer.data(), view_of(values).as<std::byte>() + done, buffer.size());
+      write(buffer.data(), buffer.size());
+    }
   }
 }
 
 }  // namespace
 
 SafetensorsReader::SafetensorsReader(const std::filesystem::path& path) {
-  InputFile file(path);
+  Input file(path);
   const auto index = read_shard_index(file);
   if (index.empty()) header_ = add_shard(std::move(file));
   for (const auto& [file_name, names] : index) {
-    Header shard = add_shard(InputFile(path.parent_path() / file_name));
+    Header shard = add_shard(Input(path.parent_path() / file_name));
     header_.metadata.merge(shard.metadata);
     for (const std::string& name : names) {
       check(shard.tensors.contains(name), "expected '{:.200}' in '{}', as the index says, but it is missing",
@@ -154,7 +200,11 @@ SafetensorsReader::SafetensorsReader(const std::filesystem::path& path) {
   }
 }
 
-Header SafetensorsReader::add_shard(InputFile file) {
+SafetensorsReader::SafetensorsReader(std::span<const std::byte> memory) {
+  header_ = add_shard(Input(memory));
+}
+
+Header SafetensorsReader::add_shard(Input file) {
   std::string text(read_header_length(file), '\0');
   file.read(length_bytes, text.data(), text.size());
   const std::uint64_t data_start = length_bytes + text.size();
@@ -187,41 +237,25 @@ Tensor SafetensorsReader::read(const std::string& name, const Tensor& destinatio
   return result;
 }
 
+std::vector<std::byte> safetensors_bytes(const TensorMap& tensors, const Metadata& metadata) {
+  const FileImage image = image_of(tensors, metadata);
+  std::vector<std::byte> file(addressable_bytes(static_cast<std::int64_t>(image.bytes), 1));
+  std::byte* next = file.data();
+  write_image(image, [&](const void* source, std::size_t bytes) {
+    next = std::copy_n(static_cast<const std::byte*>(source), bytes, next);
+  });
+  return file;
+}
+
 }  // namespace detail
 
 using namespace detail;
 
 void save_tensors(const std::filesystem::path& path, const TensorMap& tensors, const Metadata& metadata) {
   const Op op("save_tensors");
-  for (const auto& [name, x] : tensors) {
-    check(x.defined(), "expected a tensor for '{}', but got an undefined one", name);
-  }
-
-  // The widest elements go first, after a header padded to 8 bytes, so that every tensor is aligned.
-  Header header{.tensors = {}, .metadata = metadata};
-  std::vector<Tensor> in_file_order;
-  std::uint64_t offset = 0;
-  for (const std::int64_t width : {8, 4, 1}) {
-    for (const auto& [name, x] : tensors) {
-      if (element_size(x.dtype()) != width) continue;
-      const Encoding& encoding = *std::ranges::find(encodings, x.dtype(), &Encoding::dtype);
-      const std::uint64_t begin = std::exchange(offset, offset + x.numel() * width);
-      header.tensors[name] = {
-          std::string(encoding.name), {x.shape().begin(), x.shape().end()}, begin, offset};
-      in_file_order.push_back(x);
-    }
-  }
-  std::string text = format_header(header);
-  text.resize((text.size() + 7) / 8 * 8, ' ');
-  const std::uint64_t length = text.size();
-  check(length <= max_header_bytes, "expected names and metadata of at most 100 MB, but got {} bytes",
-        length);
-
+  const FileImage image = image_of(tensors, metadata);
   AtomicFile file(path);
-  file.write(&length, length_bytes);
-  file.write(text.data(), text.size());
-  std::vector<std::byte> buffer;
-  for (const Tensor& x : in_file_order) write_values(file, x, buffer);
+  write_image(image, [&](const void* source, std::size_t bytes) { file.write(source, bytes); });
   file.commit();
 }
 

@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <limits>
 #include <set>
 
 namespace weft::detail {
@@ -184,6 +185,12 @@ std::string format_header(const Header& header) {
                     json_string(name), tensor.dtype, json_list(tensor.shape), tensor.begin, tensor.end);
   }
   return "{" + entries + "}";
+}
+
+std::optional<double> parse_real(std::string_view text) {
+  if (text == "inf") return std::numeric_limits<double>::infinity();
+  const Json number = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  return number.is_number() ? std::optional(number.get<double>()) : std::nullopt;
 }
 
 }  // namespace weft::detail

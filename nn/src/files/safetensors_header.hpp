@@ -3,6 +3,7 @@
 
 #include <weft/tensor_map.hpp>
 
+#include <optional>
 #include <string_view>
 
 namespace weft::detail {
@@ -27,5 +28,8 @@ struct Header {
 Header parse_header(std::string_view text);
 
 std::string format_header(const Header& header);
+
+// Reads what fmt prints for a double, exactly and in any locale. Apple's libc++ has no `from_chars` for that.
+std::optional<double> parse_real(std::string_view text);
 
 }  // namespace weft::detail

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "nn/src/files/file.hpp"
+#include "nn/src/files/input.hpp"
 #include "nn/src/files/safetensors_header.hpp"
 
 namespace weft::detail {
@@ -13,6 +13,7 @@ inline constexpr std::string_view setting_prefix = "weft.setting.";
 class SafetensorsReader {
  public:
   explicit SafetensorsReader(const std::filesystem::path& path);
+  explicit SafetensorsReader(std::span<const std::byte> memory);
 
   const Header& header() const { return header_; }
   Shape shape_of(const std::string& name) const;
@@ -23,11 +24,11 @@ class SafetensorsReader {
 
  private:
   struct Shard {
-    InputFile file;
+    Input file;
     std::uint64_t data_start;
   };
 
-  Header add_shard(InputFile file);
+  Header add_shard(Input file);
 
   std::vector<Shard> shards_;
   Header header_;

@@ -5,9 +5,11 @@
 #include <weft/random.hpp>
 #include <weft/reductions.hpp>
 
+#include "engine/src/system/atomic_file.hpp"
 #include "engine/src/tensor/op.hpp"
 #include "nn/src/files/loading.hpp"
 #include "nn/src/files/safetensors_reader.hpp"
+#include "nn/src/files/safetensors_writer.hpp"
 #include "nn/src/files/unfilled.hpp"
 #include "nn/src/optim/optimizer_state.hpp"
 
@@ -57,11 +59,11 @@ Contents contents_of(const Module& module, Metadata metadata) {
   for (const auto& [name, x] : model.tensors) {
     check(!is_unfilled(x), "expected weights with values, but '{}' was made under SkipInit and never filled",
           name);
-    check(
-        !model.parameters.contains(name) || x.numel() == 0 || !std::isnan(max(x).item<double>()),
-        "expected weights without NaN, but '{}' has one, so the file is left as it was; go back to it with a "
-        "lower rate or clipped gradients, or to study these weights, use save_tensors",
-        name);
+    check(!model.parameters.contains(name) || x.numel() == 0 || !std::isnan(max(x).item<double>()),
+          "expected weights without NaN, but '{}' has one, so nothing is stored; go back to the last save "
+          "with a "
+          "lower rate or clipped gradients, or to study these weights, use save_tensors",
+          name);
   }
   for (const auto& [name, value] : model.settings) metadata[std::string(setting_prefix) + name] = value;
   return {std::move(model.tensors), std::move(metadata)};
@@ -115,6 +117,10 @@ T read_value(const SafetensorsReader& file, const std::string& key) {
   if constexpr (std::same_as<T, bool>) {
     check(text == "true" || text == "false", "expected true or false as '{}', but got '{:.200}'", key, text);
     return text == "true";
+  } else if constexpr (std::same_as<T, double>) {
+    const std::optional<double> value = parse_real(text);
+    if (!value) refuse("expected a number as '{}', but got '{:.200}'", key, text);
+    return *value;
   } else {
     T value{};
     const char* end = text.data() + text.size();
@@ -199,6 +205,17 @@ LoadResult load(const std::filesystem::path& path, Module& model, const LoadOpti
   return load_from(SafetensorsReader(path), model, options);
 }
 
+std::vector<std::byte> serialize(const Module& model, const Metadata& metadata) {
+  const Op op("nn::serialize");
+  const Contents contents = contents_of(model, metadata);
+  return safetensors_bytes(contents.tensors, contents.metadata);
+}
+
+LoadResult deserialize(std::span<const std::byte> bytes, Module& model, const LoadOptions& options) {
+  const Op op("nn::deserialize");
+  return load_from(SafetensorsReader(bytes), model, options);
+}
+
 void save_checkpoint(const std::filesystem::path& path, const Module& model,
                      const optim::Optimizer& optimizer, const Metadata& metadata) {
   const Op op("nn::save_checkpoint");
@@ -254,7 +271,7 @@ Metadata load_checkpoint(const std::filesystem::path& path, Module& model, optim
   const SafetensorsReader file(path);
   Metadata metadata = file.header().metadata;
   check(metadata.contains(version_key), "expected a checkpoint, but '{}' holds only weights; use nn::load",
-        path.native());
+        utf8_of(path));
   const std::int64_t version = read_count(file, version_key);
   check(version == format_version, "expected checkpoint version {}, but got {}, which needs another Weft",
         format_version, version);

@@ -1,10 +1,10 @@
 #include "ops/cpu/vector/gemm.hpp"
 
+#include "engine/src/system/thread_memory.hpp"
 #include "ops/cpu/vector/few_rows.hpp"
 #include "ops/cpu/vector/packing.hpp"
 #include "ops/cpu/vector/sums.hpp"
 #include "ops/cpu/vector/tile.hpp"
-#include "ops/cpu/workspace.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace weft::detail::cpu::WEFT_TARGET {

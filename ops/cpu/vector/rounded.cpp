@@ -1,6 +1,7 @@
 // Products of operands that are rounded to bfloat16. Two neighbours along the depth share one float's place,
 // and one instruction multiplies such pairs and adds both terms. So the float32 tiles serve, at half the
 // depth. Intel's matrix unit reads the same layout.
+#include "engine/src/system/processor.hpp"
 #include "ops/cpu/amx.hpp"
 #include "ops/cpu/vector/packing.hpp"
 #include "ops/cpu/vector/tile.hpp"
@@ -108,7 +109,7 @@ void multiply_band(Gemm<float> band, const float* panels, std::int64_t whole_dep
   band.depth = divide_up(band.depth, 2);
   std::int64_t left = 0;
   if constexpr (panel_width<float> == amx::panel_width) {
-    if (amx::is_available()) {
+    if (processor::has_amx()) {
       left = multiply_on_matrix_unit(band, panels + first_pair * amx::panel_width, whole_depth);
     }
   }

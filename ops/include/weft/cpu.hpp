@@ -13,7 +13,8 @@ Device cpu_device();
 int num_threads();
 
 /// Sets that number for the whole process. It starts as `OMP_NUM_THREADS`, or else as the number of CPUs that
-/// the process may use, within its container's quota.
+/// the process may use, within its container's quota. A build without OpenMP starts at 1, and runs on the
+/// calling thread whatever the number.
 void set_num_threads(int count);
 
 /// Lowers `num_threads()` to at most `count` until the end of the scope, on this thread alone. With
@@ -33,7 +34,7 @@ class ThreadLimit {
 /// chosen, unless the environment variable `WEFT_CPU_TARGET` names another.
 std::string cpu_target();
 
-/// OpenBLAS's name for the kernels that it chose.
+/// OpenBLAS's name for the kernels that it chose, or "none" in a build without it.
 std::string blas_kernel();
 
 }  // namespace weft

@@ -12,6 +12,10 @@
 #include <string>
 #include <vector>
 
+// <windows.h> has macros of these names.
+#pragma push_macro("max")
+#undef max
+
 namespace weft {
 
 namespace detail {
@@ -244,3 +248,5 @@ std::string to_string(const std::vector<std::int64_t>& lengths);
 std::ostream& operator<<(std::ostream& out, const std::vector<std::int64_t>& lengths);
 
 }  // namespace weft
+
+#pragma pop_macro("max")

@@ -3,6 +3,12 @@
 
 #include <weft/tensor.hpp>
 
+// <windows.h> has macros of these names.
+#pragma push_macro("max")
+#undef max
+#pragma push_macro("min")
+#undef min
+
 namespace weft {
 
 struct ReduceOptions {
@@ -96,3 +102,6 @@ struct AllcloseOptions {
 bool allclose(const Tensor& a, const Tensor& b, const AllcloseOptions& options = {});
 
 }  // namespace weft
+
+#pragma pop_macro("max")
+#pragma pop_macro("min")

@@ -50,7 +50,7 @@ std::vector<Runs> runs_for(const SequenceLayout& layout, std::int64_t threads,
   } else {
     for (std::int64_t slot = 0; slot < layout.size(); slot += most_slots) firsts.push_back(slot);
   }
-  std::vector<Runs> runs(std::min(threads, std::ssize(firsts)));
+  std::vector<Runs> runs(std::min<std::int64_t>(threads, std::ssize(firsts)));
   std::vector<std::int64_t> tokens(runs.size());
   firsts.push_back(layout.size());
 

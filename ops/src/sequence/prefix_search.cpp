@@ -62,7 +62,7 @@ class Search {
         }
       }
     }
-    const auto kept = next.begin() + std::min(options_.beam_width, std::ssize(next));
+    const auto kept = next.begin() + std::min<std::int64_t>(options_.beam_width, std::ssize(next));
     std::ranges::partial_sort(next, kept, std::greater{}, &Beam::total);
     beams_.assign(next.begin(), kept);
   }

@@ -5,6 +5,10 @@
 #include <weft/optim/optimizer.hpp>
 #include <weft/safetensors.hpp>
 
+#include <cstddef>
+#include <span>
+#include <vector>
+
 namespace weft::nn {
 
 /// Stores the model's weights, buffers and settings. A model without weights, or with NaN among them, is
@@ -13,6 +17,12 @@ void save(const std::filesystem::path& path, const Module& model, const Metadata
 
 /// Loads the weights of a file from `save`, `save_checkpoint` or PyTorch.
 LoadResult load(const std::filesystem::path& path, Module& model, const LoadOptions& options = {});
+
+/// The bytes that `save` would write.
+[[nodiscard]] std::vector<std::byte> serialize(const Module& model, const Metadata& metadata = {});
+
+/// As `load`, from a file's bytes in memory, at any alignment. The model keeps a copy of the values.
+LoadResult deserialize(std::span<const std::byte> bytes, Module& model, const LoadOptions& options = {});
 
 /// Stores all that an exact resume needs: the model, the optimizer's state and options, and the random state.
 /// `load_metadata` reads the metadata without a model. Keys that start with `weft.` are reserved.

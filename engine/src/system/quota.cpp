@@ -1,11 +1,11 @@
 // A container sees all of its host's CPUs. Only its control group says how many it may keep busy.
-#include "ops/cpu/quota.hpp"
+#include "engine/src/system/quota.hpp"
 
 #include <algorithm>
 #include <fstream>
 #include <limits>
 
-namespace weft::detail::cpu {
+namespace weft::detail {
 namespace {
 
 constexpr double unlimited = std::numeric_limits<int>::max();
@@ -43,4 +43,4 @@ std::optional<int> cpu_quota(const std::string& root) {
   return std::max(1, static_cast<int>(least));
 }
 
-}  // namespace weft::detail::cpu
+}  // namespace weft::detail
