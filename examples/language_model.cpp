@@ -43,8 +43,8 @@ struct Settings {
 PackedSequence windows(Text text, const Ids& starts, std::int64_t length, Device device) {
   std::vector<Ids> pieces;
   for (const std::int64_t start : starts) {
-    pieces.emplace_back(text.begin() + std::min(start, std::ssize(text)),
-                        text.begin() + std::min(start + length, std::ssize(text)));
+    pieces.emplace_back(text.begin() + std::min<std::int64_t>(start, std::ssize(text)),
+                        text.begin() + std::min<std::int64_t>(start + length, std::ssize(text)));
   }
   return pack(pieces, all_of(pieces.size()), device);
 }

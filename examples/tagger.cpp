@@ -38,7 +38,7 @@ const Strings feature_kinds = {"w", "3", "2", "s"};
 std::array<std::string, feature_count> features_of(const std::string& word) {
   const Strings letters = characters(lower_case(word));
   const auto ending = [&](std::int64_t count) {
-    return join({letters.end() - std::min(count, std::ssize(letters)), letters.end()});
+    return join({letters.end() - std::min<std::int64_t>(count, std::ssize(letters)), letters.end()});
   };
   const bool is_capital = word[0] >= 'A' && word[0] <= 'Z';
   const bool has_digit = word.find_first_of("0123456789") != std::string::npos;

@@ -6,8 +6,8 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <algorithm>
-#include <charconv>
 #include <cstdlib>
+#include <sstream>
 #include <stdexcept>
 
 #include "text.hpp"
@@ -18,10 +18,10 @@ namespace {
 template <class Number>
 Number parse_number(const Flag& flag, const std::string& text, const char* kind) {
   Number number{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  std::istringstream stream(text);  // Apple's libc++ has no `from_chars` for reals
+  stream >> std::noskipws >> number;
   const auto real = static_cast<double>(number);
-  if (error == std::errc{} && end == text.data() + text.size() && real >= flag.range.min &&
-      real <= flag.range.max) {
+  if (stream && stream.eof() && real >= flag.range.min && real <= flag.range.max) {
     return number;
   }
   throw std::runtime_error(fmt::format("{}: expected {} from {} to {}, but got '{}'", flag.name, kind,

@@ -45,7 +45,7 @@ Log::Log(std::string path, const Start& start, bool overwrite) : path_(std::move
     }
     std::filesystem::resize_file(path_, kept.bytes);
   }
-  file_.open(path_, std::ios::app);
+  file_.open(path_, std::ios::app | std::ios::binary);
   write(kept.bytes == 0 ? log_header : "");
   // The run may have ended between a step's checkpoint and its row.
   if (kept.bytes > 0 && kept.last_step == start.step - 1 && !start.figures.empty()) add_row(start.figures, 0);

@@ -38,7 +38,8 @@ bool is_earlier_output(const fs::path& path) {
 
 bool is_data_of(const fs::path& folder, const fs::path& output) {
   const fs::path target = resolved(output);
-  if (lower_case(target.extension()) == ".txt" && is_same_file(target.parent_path(), folder)) return true;
+  if (lower_case(target.extension().string()) == ".txt" && is_same_file(target.parent_path(), folder))
+    return true;
   if (!fs::is_regular_file(output) || is_earlier_output(output)) return false;
   return std::ranges::any_of(
       fs::recursive_directory_iterator(folder, fs::directory_options::skip_permission_denied),
@@ -54,7 +55,7 @@ void check_writable(const std::string& path) {
     throw std::runtime_error("cannot write " + path +
                              ": it is read-only, or not a regular file; give --save another name");
   }
-  if (access((target.parent_path() / "").c_str(), W_OK) != 0) {
+  if (access((target.parent_path() / "").string().c_str(), W_OK) != 0) {
     throw std::system_error(errno, std::generic_category(), "cannot write " + path);
   }
 }
@@ -88,9 +89,9 @@ std::string claim_fresh_checkpoint(const std::string& name) {
   const fs::path folder = access(".", W_OK) == 0 ? fs::path() : fs::temp_directory_path();
   for (int number = 1;; ++number) {
     const fs::path path = folder / (name + (number > 1 ? "-" + std::to_string(number) : "") + ".safetensors");
-    if (const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL, 0666); file >= 0) {
+    if (const int file = open(path.string().c_str(), O_WRONLY | O_CREAT | O_EXCL, 0666); file >= 0) {
       close(file);
-      return path;
+      return path.string();
     }
     if (errno != EEXIST)
       throw std::system_error(errno, std::generic_category(), "cannot write " + path.string());

@@ -1,8 +1,6 @@
 #include "session.hpp"
 
 #include <fmt/core.h>
-#include <sched.h>
-#include <unistd.h>
 #include <weft/cpu.hpp>
 #include <weft/nn/serialization.hpp>
 #include <weft/precision.hpp>
@@ -15,6 +13,10 @@
 
 #include "team.hpp"
 
+#ifdef __linux__
+#include <sched.h>
+#include <unistd.h>
+#endif
 #ifdef WEFT_WITH_CUDA
 #include <weft/cuda.hpp>
 #endif
@@ -43,12 +45,20 @@ Flags flags_of(Recipe& recipe, std::int64_t& seed) {
           {"--seed", seed, "for the split, the weights, the batches and samples", {0, 1e15}}};
 }
 
-// The processes on a machine share its cores out, unless mpirun has bound each to cores of its own.
-int share_of_threads(const World& world) {
+bool has_cores_of_its_own() {
+#ifdef __linux__
   cpu_set_t own{}, parents{};
   sched_getaffinity(0, sizeof own, &own);
   sched_getaffinity(getppid(), sizeof parents, &parents);
-  if (!CPU_EQUAL(&own, &parents) || std::getenv("OMP_NUM_THREADS") != nullptr) return weft::num_threads();
+  return !CPU_EQUAL(&own, &parents);
+#else
+  return false;
+#endif
+}
+
+// The processes on a machine share its cores out, unless mpirun has bound each to cores of its own.
+int share_of_threads(const World& world) {
+  if (has_cores_of_its_own() || std::getenv("OMP_NUM_THREADS") != nullptr) return weft::num_threads();
   return std::max((weft::num_threads() + world.local_rank()) / world.local_size(), 1);
 }
 

@@ -49,7 +49,7 @@ std::vector<SpokenDigit> read_spoken_digits(const std::string& folder) {
   std::set<std::filesystem::path> files;
   for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
     const bool is_hidden = entry.path().filename().string().starts_with('.');
-    if (!is_hidden && lower_case(entry.path().extension()) == ".wav") files.insert(entry.path());
+    if (!is_hidden && lower_case(entry.path().extension().string()) == ".wav") files.insert(entry.path());
   }
   const auto is_number = [](const std::string& text, std::size_t most_digits) {
     return has_only(text, "0123456789") && text.size() <= most_digits;
@@ -61,7 +61,7 @@ std::vector<SpokenDigit> read_spoken_digits(const std::string& folder) {
       throw std::runtime_error(file.string() +
                                ": expected a name like 7_theo_12.wav: digit, speaker and take");
     }
-    recordings.push_back({read_sound(file), std::stoll(parts.front()), std::stoll(parts.back())});
+    recordings.push_back({read_sound(file.string()), std::stoll(parts.front()), std::stoll(parts.back())});
   }
   return recordings;
 }
