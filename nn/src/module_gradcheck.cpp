@@ -26,22 +26,27 @@ class KeptModes {
   std::vector<std::pair<nn::Module*, TrainingMode>> modes_;
 };
 
+GradcheckFunction ignoring_inputs(const GradcheckClosure& function) {
+  if (!function) return {};
+  return [&function](const std::vector<Tensor>& /*inputs*/) { return function(); };
+}
+
 GradcheckReport check_model(int order, const nn::Module& model, const GradcheckFunction& function,
                             const std::vector<Tensor>& inputs, const GradcheckOptions& options) {
   const KeptModes modes(const_cast<nn::Module&>(model));
-  return detail::run_gradcheck({.order = order,
-                                .function = function,
-                                .inputs = inputs,
-                                .parameters = model.named_parameters(),
-                                .buffers = [&] { return model.named_buffers(); },
-                                .options = options});
+  return run_gradcheck({.order = order,
+                        .function = function,
+                        .inputs = inputs,
+                        .parameters = model.named_parameters(),
+                        .buffers = [&] { return model.named_buffers(); },
+                        .options = options});
 }
 
 }  // namespace
 
 GradcheckReport gradcheck(const nn::Module& model, const GradcheckClosure& function,
                           const GradcheckOptions& options) {
-  return check_model(1, model, detail::ignoring_inputs(function), {}, options);
+  return check_model(1, model, ignoring_inputs(function), {}, options);
 }
 
 GradcheckReport gradcheck(const nn::Module& model, const GradcheckFunction& function,
@@ -51,7 +56,7 @@ GradcheckReport gradcheck(const nn::Module& model, const GradcheckFunction& func
 
 GradcheckReport gradgradcheck(const nn::Module& model, const GradcheckClosure& function,
                               const GradcheckOptions& options) {
-  return check_model(2, model, detail::ignoring_inputs(function), {}, options);
+  return check_model(2, model, ignoring_inputs(function), {}, options);
 }
 
 GradcheckReport gradgradcheck(const nn::Module& model, const GradcheckFunction& function,

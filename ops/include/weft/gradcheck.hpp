@@ -73,23 +73,18 @@ GradcheckReport gradgradcheck(const GradcheckFunction& function, const std::vect
 GradcheckReport gradgradcheck(const GradcheckClosure& function, const std::vector<Tensor>& parameters,
                               const GradcheckOptions& options = {});
 
-namespace detail {
-
-using NamedHandles = std::vector<std::pair<std::string, Tensor>>;
-
-// What all forms of the check come down to.
+/// What all forms of the check come down to, for a model that is no `nn::Module`.
 struct GradcheckTask {
-  int order = 1;  // of the highest derivative
+  using NamedHandles = std::vector<std::pair<std::string, Tensor>>;
+
+  int order = 1;  ///< of the highest derivative, 1 or 2
   GradcheckFunction function;
   std::vector<Tensor> inputs{};
-  NamedHandles parameters{};
-  std::function<NamedHandles()> buffers{};  // asked anew for each call, as a model may reassign one
+  NamedHandles parameters{};                ///< that the function captures
+  std::function<NamedHandles()> buffers{};  ///< asked anew for each call, as a model may reassign one
   GradcheckOptions options{};
 };
 
 GradcheckReport run_gradcheck(const GradcheckTask& task);
 
-GradcheckFunction ignoring_inputs(const GradcheckClosure& function);
-
-}  // namespace detail
 }  // namespace weft

@@ -263,7 +263,8 @@ class Check {
 
 GradcheckReport check_captured(int order, const GradcheckClosure& function, const Tensors& parameters,
                                const GradcheckOptions& options) {
-  GradcheckTask task{.order = order, .function = ignoring_inputs(function), .options = options};
+  GradcheckTask task{.order = order, .function = {}, .options = options};
+  if (function) task.function = [&function](const std::vector<Tensor>& /*inputs*/) { return function(); };
   for (const Tensor& parameter : parameters) {
     task.parameters.emplace_back(fmt::format("input {}", task.parameters.size()), parameter);
   }
@@ -273,8 +274,9 @@ GradcheckReport check_captured(int order, const GradcheckClosure& function, cons
 }  // namespace
 }  // namespace detail::checking
 
-GradcheckReport detail::run_gradcheck(const GradcheckTask& task) {
-  GradcheckReport report = checking::Check(task).run(true);
+GradcheckReport run_gradcheck(const GradcheckTask& task) {
+  checks::check(task.order == 1 || task.order == 2, "expected an order of 1 or 2, but got {}", task.order);
+  GradcheckReport report = detail::checking::Check(task).run(true);
   for (const auto& [name, parameter] : task.parameters) {
     if (parameter.defined() && !parameter.requires_grad())
       report.lines.push_back({name, parameter.shape(), "frozen, so not checked"});
@@ -282,14 +284,9 @@ GradcheckReport detail::run_gradcheck(const GradcheckTask& task) {
   return report;
 }
 
-GradcheckFunction detail::ignoring_inputs(const GradcheckClosure& function) {
-  if (!function) return {};
-  return [&function](const std::vector<Tensor>& /*inputs*/) { return function(); };
-}
-
 GradcheckReport gradcheck(const GradcheckFunction& function, const std::vector<Tensor>& inputs,
                           const GradcheckOptions& options) {
-  return detail::run_gradcheck({.order = 1, .function = function, .inputs = inputs, .options = options});
+  return run_gradcheck({.order = 1, .function = function, .inputs = inputs, .options = options});
 }
 
 GradcheckReport gradcheck(const GradcheckClosure& function, const std::vector<Tensor>& parameters,
@@ -299,7 +296,7 @@ GradcheckReport gradcheck(const GradcheckClosure& function, const std::vector<Te
 
 GradcheckReport gradgradcheck(const GradcheckFunction& function, const std::vector<Tensor>& inputs,
                               const GradcheckOptions& options) {
-  return detail::run_gradcheck({.order = 2, .function = function, .inputs = inputs, .options = options});
+  return run_gradcheck({.order = 2, .function = function, .inputs = inputs, .options = options});
 }
 
 GradcheckReport gradgradcheck(const GradcheckClosure& function, const std::vector<Tensor>& parameters,

@@ -78,7 +78,7 @@ void StandIn::leave() {
   if (const Ref<LeafRecord>& record = handle_.impl().record) record->is_watched = was_watched_;
 }
 
-Stage::Stage(std::function<NamedHandles()> buffers)
+Stage::Stage(std::function<GradcheckTask::NamedHandles()> buffers)
     : buffers_(std::move(buffers)), outer_default_dtype_(default_real_dtype) {}
 
 Stage::~Stage() {

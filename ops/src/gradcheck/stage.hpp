@@ -54,7 +54,7 @@ class StandIn {
 // Makes every call of a function start from the same tensors and random numbers.
 class Stage {
  public:
-  explicit Stage(std::function<NamedHandles()> buffers);
+  explicit Stage(std::function<GradcheckTask::NamedHandles()> buffers);
   Stage(const Stage&) = delete;
   Stage& operator=(const Stage&) = delete;
   ~Stage();
@@ -72,7 +72,7 @@ class Stage {
 
   std::deque<StandIn> stand_ins_;
 
-  std::function<NamedHandles()> buffers_;
+  std::function<GradcheckTask::NamedHandles()> buffers_;
   bool has_widened_ = false;
   DType outer_default_dtype_;
   RandomState random_state_ = get_rng_state();
