@@ -1,6 +1,17 @@
 examples = {}
+if host_machine.system() == 'emscripten'
+  subdir('web')
+  subdir_done()
+endif
+
+resources = []
+if host_machine.system() == 'windows'
+  resources = import('windows').compile_resources('common/utf8.rc', depend_files: 'common/utf8.manifest')
+endif
+
 foreach name : ['custom_op', 'own_cell']
-  examples += {name: executable(name, name + '.cpp', dependencies: weft, override_options: ['optimization=1'])}
+  examples += {name: executable(name, name + '.cpp', resources, dependencies: weft,
+    override_options: ['optimization=1'])}
 endforeach
 
 utf8proc = dependency('libutf8proc', required: false)
@@ -28,12 +39,12 @@ common = static_library('examples-common',
 
 formats = {'g2p': 'formats/dictionary.cpp', 'tagger': 'formats/tagged_text.cpp'}
 foreach name : ['char_rnn', 'classify', 'g2p', 'language_model', 'tagger']
-  examples += {name: executable(name, name + '.cpp', formats.get(name, []), link_with: common,
+  examples += {name: executable(name, name + '.cpp', formats.get(name, []), resources, link_with: common,
     dependencies: [weft, fmt], override_options: ['optimization=1'])}
 endforeach
 
 sndfile = dependency('sndfile', required: false)
 if sndfile.found()
-  examples += {'speech': executable('speech', 'speech.cpp', 'formats/sound.cpp', link_with: common,
+  examples += {'speech': executable('speech', 'speech.cpp', 'formats/sound.cpp', resources, link_with: common,
     dependencies: [weft, fmt, sndfile], override_options: ['optimization=1'])}
 endif

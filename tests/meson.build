@@ -10,6 +10,14 @@ test_support = static_library('test-support', 'support/main.cpp', dependencies: 
 test_dependency = declare_dependency(link_with: test_support, include_directories: private_includes,
   dependencies: [weft, catch2, fmt])
 
+# Many tests look into Linux or OpenBLAS. A build without either gets the suites of system/portability.
+has_all_tests = host_machine.system() == 'linux' and has_openblas
+subdir('ops/table')
+subdir('system/portability')
+if not has_all_tests
+  subdir_done()
+endif
+
 suites = {}
 foreach suite : ['engine', 'ops', 'nn']
   subdir(suite)
@@ -34,7 +42,7 @@ mpirun = find_program('mpirun', required: false)
 if mpirun.found()
   mpirun = find_program('nn/mpi/launch')
 endif
-foreach folder : ['ops/table', 'engine/gdb', 'nn/mpi', 'cuda', 'parity', 'parity/pretrained', 'benchmarks', 'examples',
+foreach folder : ['engine/gdb', 'nn/mpi', 'cuda', 'parity', 'parity/pretrained', 'benchmarks', 'examples',
     'system/compatibility']
   subdir(folder)
 endforeach

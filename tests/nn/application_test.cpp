@@ -1,5 +1,6 @@
 // Weft inside an application: weights in memory, the application's own types, and whatever system it is on.
-#ifdef _WIN32
+#ifdef __MINGW32__
+#include <bits/stdc++.h>  // first, as it cannot bear the macros below
 #include <windows.h>
 // MinGW's standard library turns these two off, and others do not.
 #define min(a, b) ((a) < (b) ? (a) : (b))

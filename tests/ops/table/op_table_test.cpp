@@ -59,7 +59,7 @@ TEST_CASE("random graphs have the right first and second derivatives") {
 TEST_CASE("the table has a row for each public op, and for nothing else") {
   std::set<std::string> declared;
   for (const auto& header : std::filesystem::directory_iterator(WEFT_OP_HEADERS)) {
-    const std::string name = header.path().stem();
+    const std::string name = header.path().stem().string();
     if (name != "cpu" && name != "gradcheck") add_declared_functions(header, declared);
   }
   std::erase_if(declared, [](const std::string& name) { return name.starts_with("operator"); });
