@@ -49,7 +49,8 @@ soversion = version_parts[0] + '.' + version_parts[1]
 
 public_includes = include_directories('engine/include', 'ops/include', 'nn/include')
 private_includes = [public_includes, include_directories('.')]
-library_args = cpp.get_supported_arguments('-fno-semantic-interposition', '-fno-math-errno', '-Wno-psabi',
+library_args = cpp.get_supported_arguments(host_machine.system() == 'linux' ? '-fno-semantic-interposition' : [],
+  '-fno-math-errno', '-Wno-psabi',
   '-falign-loops=32',  # a short loop that straddles two cache lines can take twice as long
   '-Wno-pass-failed')  # under a sanitizer, clang cannot vectorize every loop that asks for it
 if host_machine.system() == 'windows' and cpp.get_id() == 'gcc'

@@ -19,7 +19,7 @@ std::string file_of(const std::string& header, const std::string& data = "") {
 }
 
 std::string entry(const std::string& name, const std::string& dtype, const std::string& shape,
-                  std::size_t begin, std::size_t end) {
+                  std::uint64_t begin, std::uint64_t end) {
   return '"' + name + R"(":{"dtype":")" + dtype + R"(","shape":)" + shape + R"(,"data_offsets":[)" +
          std::to_string(begin) + "," + std::to_string(end) + "]}";
 }
