@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <memory>
 
-#ifdef __MINGW32__
+#ifdef __GLIBCXX__
 #include <cxxabi.h>
 
 extern "C" void* __dso_handle;
@@ -35,8 +35,8 @@ void* thread_workspace() {
 }
 
 void finish_with_thread(void (*finish)(void*), void* owned) {
-#ifdef __MINGW32__
-  // MinGW may free a `thread_local` object before it calls its destructor.
+#ifdef __GLIBCXX__
+  // A `thread_local` object would take room that plug-ins lack, and MinGW may free it before its destructor.
   abi::__cxa_thread_atexit(finish, owned, &__dso_handle);
 #else
   thread_local const std::unique_ptr<void, void (*)(void*)> owner(owned, finish);
