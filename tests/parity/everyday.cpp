@@ -15,7 +15,7 @@ Tensors of_two_operands(Sample& s) {
   return {Function(s.operand("input"), s.operand("other"))};
 }
 
-template <Tensor (*Function)(const Tensor&, std::int64_t)>
+template <auto Function>
 Tensors running(Sample& s) {
   const Tensor x = s.text("dtype").empty() ? s.input() : to(s.input(), s.dtype());
   return {Function(x, s.integer("dim"))};

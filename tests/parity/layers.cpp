@@ -50,7 +50,7 @@ Tensors replay_conv1d_module(Sample& s) {
 }
 
 Tensors replay_sequential(Sample& s) {
-  return run(s, nn::Sequential(nn::Linear(s.input().size(-1), 8), tanh, nn::LayerNorm(8), nn::Linear(8, 2)));
+  return run(s, nn::Sequential{nn::Linear(s.input().size(-1), 8), tanh, nn::LayerNorm(8), nn::Linear(8, 2)});
 }
 
 Tensors replay_pack_sequence(Sample& s) {

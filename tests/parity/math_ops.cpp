@@ -76,13 +76,13 @@ Tensors replay_norm(Sample& s) {
 Tensors both(const ValuesAndIndices& result) { return {result.values, result.indices}; }
 
 template <Tensor (*Whole)(const Tensor&),
-          ValuesAndIndices (*Along)(const Tensor&, std::int64_t, const ReduceOptions&)>
+          ValuesAndIndices (*Along)(const Tensor&, StrictInt, const ReduceOptions&)>
 Tensors extreme(Sample& s) {
   if (is_whole(s)) return {Whole(s.input())};
   return both(Along(s.input(), s.integer("dim"), {.keepdim = s.flag("keepdim")}));
 }
 
-template <Tensor (*Whole)(const Tensor&), Tensor (*Along)(const Tensor&, std::int64_t, const ReduceOptions&)>
+template <Tensor (*Whole)(const Tensor&), Tensor (*Along)(const Tensor&, StrictInt, const ReduceOptions&)>
 Tensors position(Sample& s) {
   if (is_whole(s)) return {Whole(s.input())};
   return {Along(s.input(), s.integer("dim"), {.keepdim = s.flag("keepdim")})};

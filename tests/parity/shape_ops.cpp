@@ -25,22 +25,22 @@ Tensors replay_eye(Sample& s) {
   return {s.has("m") ? eye(s.integer("n"), s.integer("m"), made(s)) : eye(s.integer("n"), made(s))};
 }
 
-template <Tensor (*Function)(const Tensor&, const Shape&)>
+template <auto Function>
 Tensors by_shape(Sample& s) {
   return {Function(s.input(), s.integers("shape"))};
 }
 
-template <Tensor (*Function)(const Tensor&, const Dims&)>
+template <auto Function>
 Tensors by_dims(Sample& s) {
   return {Function(s.input(), s.integers("dims"))};
 }
 
-template <Tensor (*Function)(const Tensor&, std::int64_t)>
+template <auto Function>
 Tensors by_diagonal(Sample& s) {
   return {Function(s.input(), s.integer("diagonal", 0))};
 }
 
-template <Tensor (*Function)(const Tensor&, std::int64_t, const Tensor&)>
+template <Tensor (*Function)(const Tensor&, StrictInt, const Tensor&)>
 Tensors by_index(Sample& s) {
   return {Function(s.input(), s.integer("dim"), s.tensor("index"))};
 }
