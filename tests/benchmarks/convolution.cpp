@@ -22,7 +22,7 @@ int main() try {
     const Tensor gradient = ones(conv(x).shape());
     auto run = [&] {
       const Tensor y = conv(x);
-      if (backward) grad(y, {x, conv.weight, conv.bias}, {.grad_outputs = {gradient}});
+      if (backward) (void)grad(y, {x, conv.weight, conv.bias}, {.grad_outputs = {gradient}});
     };
     run();
     const auto start = std::chrono::steady_clock::now();

@@ -70,7 +70,7 @@ double time_case(const Case& chosen, const Inputs& in, const std::string& variab
   }
   const Tensor result = chosen.run(in);
   const GradOptions options{.grad_outputs = {ones(result.shape(), in.options)}, .retain_graph = true};
-  return seconds_for([&] { grad(result, inputs, options); });
+  return seconds_for([&] { (void)grad(result, inputs, options); });
 }
 
 }  // namespace

@@ -35,7 +35,8 @@ void report(int rounds, const std::vector<Work>& works) {
 Work ctc(std::int64_t target_length) {
   const PackedSequence log_probs(log_softmax(randn({6400, 32}), 1).requires_grad_(), Lengths(16, 400));
   const PackedSequence targets(randint(1, 32, {16 * target_length}), Lengths(16, target_length));
-  return {std::to_string(target_length), [=] { grad(ctc_loss(log_probs, targets), {log_probs.data()}); }};
+  return {std::to_string(target_length),
+          [=] { (void)grad(ctc_loss(log_probs, targets), {log_probs.data()}); }};
 }
 
 // The model of `tagger_lstm`.
