@@ -60,9 +60,17 @@ void check_writable(const std::string& path) {
   }
 }
 
+// MinGW's g++ 12 reads the bytes of a `std::string` as Latin-1, and would make a file of another name.
+void check_spelling(const std::string& name) {
+  if (fs::path(name).u8string() != std::u8string(name.begin(), name.end())) {
+    throw std::runtime_error("this build cannot spell " + name + "; give the file a name in ASCII");
+  }
+}
+
 }  // namespace
 
 void check_outputs(const Files& files, const Strings& inputs) {
+  for (const std::string& name : {files.save, files.resume, files.load, files.log}) check_spelling(name);
   if (is_same_file(files.log, files.save) || is_same_file(files.log, files.resume)) {
     throw std::runtime_error("--log needs a file of its own, not the checkpoint");
   }

@@ -24,9 +24,13 @@ volatile std::sig_atomic_t stop_signal = 0;
 // mpirun passes Ctrl-C on as SIGTERM. The last two come with a write that fails. Under nohup, SIGHUP stays
 // ignored.
 void handle_signals(void (*handler)(int)) {
+#ifdef _WIN32
+  std::signal(SIGINT, handler);
+#else
   for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGPIPE, SIGXFSZ}) {
     if (std::signal(signal, handler) == SIG_IGN && signal == SIGHUP) std::signal(signal, SIG_IGN);
   }
+#endif
 }
 
 // The one failure that saves nothing, as such weights are worth less than the last checkpoint.

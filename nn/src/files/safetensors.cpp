@@ -190,7 +190,8 @@ SafetensorsReader::SafetensorsReader(const std::filesystem::path& path) {
   const auto index = read_shard_index(file);
   if (index.empty()) header_ = add_shard(std::move(file));
   for (const auto& [file_name, names] : index) {
-    Header shard = add_shard(Input(path.parent_path() / file_name));
+    const std::u8string in_utf8(file_name.begin(), file_name.end());
+    Header shard = add_shard(Input(path.parent_path() / in_utf8));
     header_.metadata.merge(shard.metadata);
     for (const std::string& name : names) {
       check(shard.tensors.contains(name), "expected '{:.200}' in '{}', as the index says, but it is missing",
