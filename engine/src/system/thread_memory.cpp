@@ -37,7 +37,7 @@ void* thread_workspace() {
 void finish_with_thread(void (*finish)(void*), void* owned) {
 #ifdef __GLIBCXX__
   // A `thread_local` object would take room that plug-ins lack, and MinGW may free it before its destructor.
-  abi::__cxa_thread_atexit(finish, owned, &__dso_handle);
+  abi::__cxa_thread_atexit(finish, owned, static_cast<void*>(&__dso_handle));
 #else
   thread_local const std::unique_ptr<void, void (*)(void*)> owner(owned, finish);
 #endif

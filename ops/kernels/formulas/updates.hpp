@@ -12,7 +12,7 @@ namespace weft::detail::formula {
 // What weight decay adds to a gradient. An infinite weight, such as a CRF's forbidden transition, stays as it
 // is.
 template <class V, class T>
-WEFT_FORMULA V decay_of(V parameter, T weight_decay) {
+WEFT_FORMULA V decay_of(const V& parameter, T weight_decay) {
   return where(parameter * 0 == 0, parameter * weight_decay, 0);
 }
 
