@@ -47,9 +47,13 @@ bool large_product_is_right() {
 
 extern "C" int openblas_get_parallel() { return static_cast<int>(played_build.value_or(real_build())); }
 
-extern "C" void cblas_dgemm(int order, int a_turn, int b_turn, int m, int n, int k, double alpha,
-                            const double* a, int lda, const double* b, int ldb, double beta, double* c,
-                            int ldc) {
+// The types that Weft calls it with.
+enum CBLAS_ORDER : int;
+enum CBLAS_TRANSPOSE : int;
+
+extern "C" void cblas_dgemm(CBLAS_ORDER order, CBLAS_TRANSPOSE a_turn, CBLAS_TRANSPOSE b_turn, int m, int n,
+                            int k, double alpha, const double* a, int lda, const double* b, int ldb,
+                            double beta, double* c, int ldc) {
   std::unique_lock lock(calls_mutex);
   ++calls.total;
   calls.most_at_once = std::max(calls.most_at_once, ++calls.running);
