@@ -32,7 +32,8 @@ foreach suite, topics : suites
         test(name + '_' + target, program, env: {'WEFT_CPU_TARGET': target}, suite: suite, timeout: 300)
       endforeach
     else
-      test(name, program, suite: suite, timeout: 300)
+      # The longest starts first, so that the others run beside it.
+      test(name, program, suite: suite, timeout: 300, priority: topic == 'gradcheck_random' ? 1 : 0)
     endif
   endforeach
 endforeach
