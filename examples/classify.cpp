@@ -35,11 +35,11 @@ struct LabelledLine {
 
 // The distinct lines of each NAME.txt in a folder, labelled NAME.
 std::vector<LabelledLine> read_classes(const std::string& folder, Accents accents) {
-  if (!std::filesystem::is_directory(folder)) throw std::runtime_error(folder + " is not a folder");
+  if (!std::filesystem::is_directory(path_of(folder))) throw std::runtime_error(folder + " is not a folder");
   std::set<std::filesystem::path> files;
-  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
-    const bool is_hidden = entry.path().filename().string().starts_with('.');
-    if (!is_hidden && lower_case(entry.path().extension().string()) == ".txt") files.insert(entry.path());
+  for (const auto& entry : std::filesystem::directory_iterator(path_of(folder))) {
+    const bool is_hidden = name_of(entry.path().filename()).starts_with('.');
+    if (!is_hidden && lower_case(name_of(entry.path().extension())) == ".txt") files.insert(entry.path());
   }
   if (files.size() < 2) {
     throw std::runtime_error(fmt::format("{}: expected a .txt file for each of 2 or more classes, but got {}",
@@ -47,8 +47,8 @@ std::vector<LabelledLine> read_classes(const std::string& folder, Accents accent
   }
   std::vector<LabelledLine> lines;
   for (const std::filesystem::path& file : files) {
-    const Vocabulary distinct(read_sequences(file.string(), accents));
-    for (const std::string& text : distinct.tokens()) lines.push_back({text, file.stem().string()});
+    const Vocabulary distinct(read_sequences(name_of(file), accents));
+    for (const std::string& text : distinct.tokens()) lines.push_back({text, name_of(file.stem())});
   }
   return lines;
 }

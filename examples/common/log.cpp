@@ -17,7 +17,7 @@ struct Beginning {
 
 // The part of the file that leads up to the start. Empty if the file is no log of this run.
 Beginning beginning_of(const std::string& path, const Log::Start& start) {
-  std::ifstream file(path, std::ios::binary);
+  std::ifstream file(path_of(path), std::ios::binary);
   std::string header(log_header.size(), ' ');
   if (start.step == 0 || !file.read(header.data(), std::ssize(header)) || header != log_header) return {};
 
@@ -43,9 +43,9 @@ Log::Log(std::string path, const Start& start, bool overwrite) : path_(std::move
       throw std::runtime_error(
           path_ + " exists, and is no log of this run; give --log another name, or add --overwrite");
     }
-    std::filesystem::resize_file(path_, kept.bytes);
+    std::filesystem::resize_file(path_of(path_), kept.bytes);
   }
-  file_.open(path_, std::ios::app | std::ios::binary);
+  file_.open(path_of(path_), std::ios::app | std::ios::binary);
   write(kept.bytes == 0 ? log_header : "");
   // The run may have ended between a step's checkpoint and its row.
   if (kept.bytes > 0 && kept.last_step == start.step - 1 && !start.figures.empty()) add_row(start.figures, 0);

@@ -112,13 +112,13 @@ Session::Session(int argc, char** argv, Command command, Recipe& recipe)
 // A checkpoint whose first save failed is still empty.
 Session::~Session() {
   std::error_code missing;
-  if (std::filesystem::is_empty(spare_checkpoint_, missing))
-    std::filesystem::remove(spare_checkpoint_, missing);
+  if (std::filesystem::is_empty(path_of(spare_checkpoint_), missing))
+    std::filesystem::remove(path_of(spare_checkpoint_), missing);
 }
 
 void Session::finish() {
   flush_output();
-  if (!spare_checkpoint_.empty()) std::filesystem::remove(spare_checkpoint_);
+  if (!spare_checkpoint_.empty()) std::filesystem::remove(path_of(spare_checkpoint_));
 }
 
 void Session::check_files() const {
@@ -140,7 +140,7 @@ void Session::check_files() const {
 }
 
 void Session::restore_flags() {
-  metadata_ = weft::load_metadata(saved_path());
+  metadata_ = weft::load_metadata(path_of(saved_path()));
   if (saved("example") != command_.name) {
     throw std::runtime_error(
         fmt::format("{} was saved by {}, not {}", saved_path(), saved("example"), command_.name));
@@ -187,7 +187,7 @@ void Session::keep(const std::string& key, const std::string& value, const std::
 }
 
 void Session::load(weft::nn::Module& model) const {
-  weft::nn::load(files_.load, model);
+  weft::nn::load(path_of(files_.load), model);
   model.to(device());
   model.eval();
 }

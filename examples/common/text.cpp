@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <filesystem>
 #include <fstream>
 #include <iostream>
 #include <locale>
@@ -48,15 +47,16 @@ Strings split_lines(std::streambuf& source, const std::string& path) {
   return lines;
 }
 
-std::string name_of(const std::string& path) { return path == "-" ? "standard input" : path; }
+std::string shown_name(const std::string& path) { return path == "-" ? "standard input" : path; }
 
 }  // namespace
 
 Strings read_lines(const std::string& path, Accents accents) {
   std::filebuf file;
   if (path != "-") {
-    if (std::filesystem::is_directory(path)) throw std::runtime_error(path + " is a folder, not a file");
-    if (!file.open(path, std::ios::in | std::ios::binary)) {
+    if (std::filesystem::is_directory(path_of(path)))
+      throw std::runtime_error(path + " is a folder, not a file");
+    if (!file.open(path_of(path), std::ios::in | std::ios::binary)) {
       throw std::system_error(errno, std::generic_category(), "cannot read " + path);
     }
   }
@@ -68,7 +68,7 @@ Strings read_lines(const std::string& path, Accents accents) {
     lines[i] = with_accents(lines[i], accents);
   }
   while (!lines.empty() && trim(lines.back()).empty()) lines.pop_back();
-  if (lines.empty()) throw std::runtime_error(name_of(path) + " is empty");
+  if (lines.empty()) throw std::runtime_error(shown_name(path) + " is empty");
   return lines;
 }
 
@@ -94,7 +94,7 @@ std::string with_accents(const std::string& text, Accents accents) {
 }
 
 std::runtime_error line_error(const std::string& path, std::size_t index, const std::string& problem) {
-  return std::runtime_error(fmt::format("{}:{}: {}", name_of(path), index + 1, problem));
+  return std::runtime_error(fmt::format("{}:{}: {}", shown_name(path), index + 1, problem));
 }
 
 void warn(const std::string& message) { std::fputs(("warning: " + message + "\n").c_str(), stderr); }

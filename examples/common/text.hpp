@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -16,6 +17,16 @@ inline constexpr std::size_t longest_sequence = 2000;
 
 /// Unicode can store "é" as one character, or as "e" and an accent. `composed` reads both as the first (NFC).
 enum class Accents : std::uint8_t { composed, as_typed };
+
+/// Between a file's name in UTF-8 and its path. MinGW would read a plain string as Latin-1.
+inline std::filesystem::path path_of(const std::string& name) {
+  return std::u8string(name.begin(), name.end());
+}
+
+inline std::string name_of(const std::filesystem::path& path) {
+  const std::u8string name = path.u8string();
+  return {name.begin(), name.end()};
+}
 
 /// The lines of a file, or of standard input for "-", without line ends or byte-order marks. Refuses a file
 /// that is missing, has no text, or is not UTF-8.

@@ -98,7 +98,7 @@ void Session::save(const nn::Module& model, const optim::Optimizer& optimizer) {
   for (const Flag& flag : saved_flags_) metadata_[flag.name] = flag.get();
   std::erase_if(metadata_, [](const auto& entry) { return entry.first.starts_with("weft."); });
   set_rng_state(random_after_step_);
-  nn::save_checkpoint(checkpoint_path(), model, optimizer, metadata_);
+  nn::save_checkpoint(path_of(checkpoint_path()), model, optimizer, metadata_);
 }
 
 // A run may be killed with no time to save, as mpirun's processes are soon after Ctrl-C. So even one without
@@ -122,7 +122,7 @@ void Session::run(nn::Module& model, optim::Optimizer& optimizer, std::int64_t s
   metadata_.try_emplace("digest", digest);
   keep("digest", digest, "contents differ");
   model.to(device());
-  if (!files_.resume.empty()) nn::load_checkpoint(files_.resume, model, optimizer);
+  if (!files_.resume.empty()) nn::load_checkpoint(path_of(files_.resume), model, optimizer);
   if (team_->world) team_->world->broadcast_parameters(model);
   // A short run keeps most of its steps for the cosine.
   optimizer.set_schedule(optim::cosine_schedule(

@@ -45,23 +45,23 @@ std::vector<float> read_sound(const std::string& path) {
 }
 
 std::vector<SpokenDigit> read_spoken_digits(const std::string& folder) {
-  if (!std::filesystem::is_directory(folder)) throw std::runtime_error(folder + " is not a folder");
+  if (!std::filesystem::is_directory(path_of(folder))) throw std::runtime_error(folder + " is not a folder");
   std::set<std::filesystem::path> files;
-  for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
-    const bool is_hidden = entry.path().filename().string().starts_with('.');
-    if (!is_hidden && lower_case(entry.path().extension().string()) == ".wav") files.insert(entry.path());
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(path_of(folder))) {
+    const bool is_hidden = name_of(entry.path().filename()).starts_with('.');
+    if (!is_hidden && lower_case(name_of(entry.path().extension())) == ".wav") files.insert(entry.path());
   }
   const auto is_number = [](const std::string& text, std::size_t most_digits) {
     return has_only(text, "0123456789") && text.size() <= most_digits;
   };
   std::vector<SpokenDigit> recordings;
   for (const std::filesystem::path& file : files) {
-    const Strings parts = split(file.stem().string(), '_');
+    const Strings parts = split(name_of(file.stem()), '_');
     if (parts.size() < 3 || !is_number(parts.front(), 1) || !is_number(parts.back(), 18)) {
-      throw std::runtime_error(file.string() +
+      throw std::runtime_error(name_of(file) +
                                ": expected a name like 7_theo_12.wav: digit, speaker and take");
     }
-    recordings.push_back({read_sound(file.string()), std::stoll(parts.front()), std::stoll(parts.back())});
+    recordings.push_back({read_sound(name_of(file)), std::stoll(parts.front()), std::stoll(parts.back())});
   }
   return recordings;
 }
