@@ -12,9 +12,14 @@ import sys
 from collections.abc import Iterator
 
 OWN_USE = re.compile(r"^( +)/// For Weft's own use\.\n(\1.+\n)*", re.MULTILINE)
+NAMESPACE_START = re.compile(r"^namespace (?!.*detail).*\{$", re.MULTILINE)
+NAMESPACE_END = re.compile(r"^\}  // namespace (?!.*detail)", re.MULTILINE)
 OPENS_SCOPE = re.compile(r"\s*(template <.*>\s*)?(namespace|class|struct|enum) [^;]*\{$")
 FUNCTION = re.compile(r"\s*(?!using )(template <.*>)?[^;={]*(operator\S+|\w)\(")
-BOILERPLATE = re.compile(r"= delete;|~\w+\(\)|(\w+)(& operator=)?\((const )?\1&&?( other)?\)")
+# What would only clutter a page, such as the functions that copy, move and destroy.
+BOILERPLATE = re.compile(
+    r"= delete;|friend |operator \w+Options|~\w+\(\)|(\w+)(& operator=)?\((const )?\1&&?( other)?\)"
+)
 OPTIONS = re.compile(r"^struct (\w+Options) \{\n(.*?)^\};", re.MULTILINE | re.DOTALL)
 FIELD = re.compile(
     r"(?P<above>(?: */// .*\n)*)"
@@ -43,10 +48,9 @@ def option_tables(header: str) -> Iterator[tuple[str, str]]:
             sys.exit(f"{name}: expected each field on one line, as `type name = default;`")
         table = "\n| option, in this order | type | default | meaning |\n| --- | --- | --- | --- |\n"
         for field in FIELD.finditer(body):
+            option = f"<tt>.%{field['name']}</tt>"  # with %, `dropout` is no link to the op
             meaning = (field["beside"] or "").replace("|", r"\|")
-            table += (
-                f"| <tt>.%{field['name']}</tt> | `{field['type']}` | `{field['default']}` | {meaning} |\n"
-            )
+            table += f"| {option} | `{field['type']}` | `{field['default']}` | {meaning} |\n"
         yield name, table
 
 
@@ -71,14 +75,15 @@ def with_comments_spelled_out(header: str, tables: dict[str, str]) -> Iterator[s
     for statement in statements(header):
         if statement.lstrip().startswith("///"):
             comment, is_used = ("" if is_used else comment) + statement.lstrip(), False
-        elif FUNCTION.match(statement) and BOILERPLATE.search(statement) and (is_used or not comment):
+        elif BOILERPLATE.search(statement.split("//")[0]) and (is_used or not comment):
             continue
         elif not statement.lstrip().startswith("// "):
-            if is_used and not FUNCTION.match(statement) or not statement.strip():
+            if not statement.strip() or (is_used and not FUNCTION.match(statement)):
                 comment = ""
             options = re.search(r"(?:^struct (\w+) \{|(\w+)&? options\b)", statement)
             table = tables.get(options[1] or options[2], "") if options else ""
-            yield comment + as_comment(table) + statement
+            # Without the blank line, Doxygen joins a comment to a `///<` on the line before.
+            yield "\n" + comment + as_comment(table) + statement
             is_used = True
 
 
@@ -88,13 +93,8 @@ def reference_page(header: str, include: str, parent: str, tables: dict[str, str
     top = re.sub(r"^// ?", "", top, flags=re.MULTILINE)
     body = re.sub(r"\[\[[\w:, ]+\]\] ", "", OWN_USE.sub("", with_fields_explained(body)))
     body = "".join(with_comments_spelled_out(body, tables))
-    body = re.sub(
-        r"^namespace (?!.*detail).*\{$", rf"\g<0>\n/// @addtogroup {group}\n/// @{{\n", body, flags=re.M
-    )
-    body = re.sub(r"^\}  // namespace (?!.*detail)", r"/// @}\n\g<0>", body, flags=re.M)
+    body = NAMESPACE_START.sub(rf"\g<0>\n/// @addtogroup {group}\n/// @{{\n", body)
+    body = NAMESPACE_END.sub(r"/// @}\n\g<0>", body)
     title = include.removeprefix("weft/")
-    return (
-        as_comment(f"@defgroup {group} {title}\n@ingroup {parent}\n{top}\n`#include <{include}>`")
-        + "\n"
-        + body
-    )
+    head = as_comment(f"@defgroup {group} {title}\n@ingroup {parent}\n{top}\n`#include <{include}>`")
+    return f"{head}\n{body}"
