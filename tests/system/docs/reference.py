@@ -23,8 +23,9 @@ BOILERPLATE = re.compile(
 OPTIONS = re.compile(r"^struct (\w+Options) \{\n(.*?)^\};", re.MULTILINE | re.DOTALL)
 FIELD = re.compile(
     r"(?P<above>(?: */// .*\n)*)"
-    r"(?P<declaration>  (?!operator)(?P<type>[\w:]+(?:<[^;]*>)?\*?) (?P<name>\w+)(?: = )?(?P<default>.*?);)"
-    r"(?: *///< (?P<beside>.*))?\n"
+    r"(?P<declaration>  (?!operator)(?P<type>[\w:]+(?:<[^;]*>)?\*?)\s+(?P<name>\w+)"
+    r"(?: =\s+)?(?P<default>.*?);)"
+    r"(?P<beside>(?:\s*///< .*)*)\n"
 )
 
 
@@ -33,7 +34,7 @@ def with_fields_explained(header: str) -> str:
     meanings: dict[tuple[str, ...], str] = {}
 
     def explained(field: re.Match[str]) -> str:
-        if own := field["beside"] or field["above"].replace("///", ""):
+        if own := re.sub("///<?", "", field["above"] + field["beside"]):
             meanings[field.group("type", "name")] = " ".join(own.split())
         meaning = meanings.get(field.group("type", "name"))
         return f"{field['declaration']}  ///< {meaning}\n" if meaning else field[0]
@@ -45,13 +46,14 @@ def option_tables(header: str) -> Iterator[tuple[str, str]]:
     """Each options struct's name, and its fields as a Markdown table."""
     for name, body in OPTIONS.findall(with_fields_explained(header)):
         if re.search(r"^  (?!operator)\w", FIELD.sub("", body), re.MULTILINE):
-            sys.exit(f"{name}: expected each field on one line, as `type name = default;`")
+            sys.exit(f"{name}: expected each field as `type name = default;`")
         table = "\n| option, in this order | type | default | meaning |\n| --- | --- | --- | --- |\n"
         for field in FIELD.finditer(body):
             option = f"<tt>.%{field['name']}</tt>"  # with %, `dropout` is no link to the op
-            meaning = (field["beside"] or "").replace("|", r"\|")
+            meaning = field["beside"].replace("///<", "").strip().replace("|", r"\|")
             table += f"| {option} | `{field['type']}` | `{field['default']}` | {meaning} |\n"
-        yield name, table
+        for own_name in [name, *re.findall(rf"^using (\w+) = {name};", header, re.MULTILINE)]:
+            yield own_name, table
 
 
 def statements(header: str) -> Iterator[str]:
