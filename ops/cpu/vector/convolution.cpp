@@ -10,7 +10,7 @@ HWY_BEFORE_NAMESPACE();
 namespace weft::detail::cpu::WEFT_TARGET {
 namespace {
 
-// The columns of a tile that one sequence has.
+// The columns of a tile that one sequence has, or one row of an image.
 struct ColumnRun {
   std::int64_t sequence;
   std::int64_t step;  // of the first output
@@ -61,7 +61,7 @@ class Tiles {
  public:
   Tiles(const Convolution& problem, Range positions)
       : problem_(problem),
-        taps_(problem.sliding.taps),
+        taps_(problem.taps()),
         ins_(problem.x.channels / problem.groups),
         outs_(problem.y.channels / problem.groups),
         depth_(ins_ * taps_),
@@ -71,7 +71,7 @@ class Tiles {
         windows_(depth_ * pitch_),
         outputs_(outs_ * pitch_),
         runs_room_(width_),
-        overlaps_(std::min(width_, problem.y.sequences) * taps_) {}
+        overlaps_(std::min(width_, problem.y.sequences * problem.y.height) * taps_) {}
 
   void write_y() {
     for_each_tile({0, problem_.groups}, [&](std::int64_t group, std::int64_t columns) {
@@ -143,25 +143,42 @@ class Tiles {
       runs_ = {};
       for (std::int64_t at = first; at < end; at += runs_.back().count) {
         const std::int64_t sequence = y.sequence_at(at);
-        runs_ = {runs_room_.data(), runs_.size() + 1};
-        runs_.back() = {sequence, at - y.start(sequence), at - first,
-                        std::min(end, y.start(sequence + 1)) - at};
-        TapOverlap* overlaps = overlaps_.data() + (runs_.size() - 1) * taps_;
-        for (std::int64_t tap = 0; tap < taps_; ++tap) overlaps[tap] = overlap_of(runs_.back(), tap);
+        add_run(sequence, at - y.start(sequence), {at - first, end - first});
       }
       for (std::int64_t group = groups.begin; group < groups.end; ++group) body(group, end - first);
     }
   }
 
-  WEFT_INLINE TapOverlap overlap_of(const ColumnRun& run, std::int64_t tap) const {
+  // The run takes as many of these columns as its row has outputs left.
+  void add_run(std::int64_t sequence, std::int64_t step, Range columns) {
+    const Sliding& vertical = problem_.vertical;
+    const std::int64_t x_width = problem_.x.width(sequence);
+    const std::int64_t y_width = problem_.y.width(sequence);
+    const std::int64_t top = step / y_width * vertical.stride - vertical.padding;
+    const std::int64_t count = std::min(columns.size(), y_width - step % y_width);
+    TapOverlap* overlaps = overlaps_.data() + runs_.size() * taps_;
+    for (std::int64_t across = 0; across < problem_.sliding.taps; ++across) {
+      const TapOverlap in_row = overlap_of({step % y_width, step % y_width + count}, across, x_width);
+      for (std::int64_t down = 0; down < vertical.taps; ++down) {
+        const std::int64_t row = top + down * vertical.dilation;
+        const bool is_real = row >= 0 && row < problem_.x.height;
+        overlaps[down * problem_.sliding.taps + across] =
+            is_real ? TapOverlap{in_row.outputs, row * x_width + in_row.step} : TapOverlap{};
+      }
+    }
+    runs_ = {runs_room_.data(), runs_.size() + 1};
+    runs_.back() = {sequence, step, columns.begin, count};
+  }
+
+  WEFT_INLINE TapOverlap overlap_of(Range run, std::int64_t tap, std::int64_t x_width) const {
     const Sliding& sliding = problem_.sliding;
-    const std::int64_t first = run.step * sliding.stride + tap * sliding.dilation - sliding.padding;
+    const std::int64_t first = run.begin * sliding.stride + tap * sliding.dilation - sliding.padding;
     auto outputs_before = [&](std::int64_t step) {
       if (step <= first) return std::int64_t{0};
-      return step > first + (run.count - 1) * sliding.stride ? run.count
-                                                             : divide_up(step - first, sliding.stride);
+      return step > first + (run.size() - 1) * sliding.stride ? run.size()
+                                                              : divide_up(step - first, sliding.stride);
     };
-    const Range outputs{outputs_before(0), outputs_before(problem_.x.steps(run.sequence))};
+    const Range outputs{outputs_before(0), outputs_before(x_width)};
     return {outputs, outputs.size() > 0 ? first + outputs.begin * sliding.stride : 0};
   }
 
@@ -252,11 +269,12 @@ void write_x(const Convolution& problem, std::int64_t task, std::int64_t tasks) 
 }
 
 template <class T>
-void convolve(const Convolution& problem) {
+void convolve(Convolution problem) {
+  // Windows of one pixel need no rows, which would only cut the runs short.
+  if (problem.sliding == Sliding{} && problem.vertical == Sliding{}) problem.x.height = problem.y.height = 1;
   constexpr std::int64_t least_positions = 32;
   const std::int64_t positions = problem.y.positions();
-  const std::int64_t weights =
-      problem.y.channels * problem.x.channels / problem.groups * problem.sliding.taps;
+  const std::int64_t weights = problem.y.channels * problem.x.channels / problem.groups * problem.taps();
   const std::int64_t tasks =
       std::min(task_count(positions * (weights / 8 + 1)), divide_up(positions, least_positions));
   // Each thread sums the weight's gradient over its own outputs.

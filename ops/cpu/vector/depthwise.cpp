@@ -1,5 +1,6 @@
 // Depthwise convolution, a stretch of one channel at a time and with vectors along time. A stride is met by
-// computing every output and keeping some, or by spacing the gradient out with zeros.
+// computing every output and keeping some, or by spacing the gradient out with zeros. A padded image is one
+// long line, on which the rows of a filter lie a row apart.
 #include "ops/cpu/vector/depthwise.hpp"
 
 #include "ops/cpu/flush_subnormals.hpp"
@@ -51,6 +52,8 @@ struct Filter {
   std::int64_t taps;
   std::int64_t dilation;
   T bias = 0;
+  std::int64_t rows = 1;  // each of `taps` weights
+  std::int64_t row_step = 0;
 
   // out[i] = bias + the sum over k of weights[k] * in[i + k * dilation]. Reads whole blocks of vectors.
   template <int Vectors = 8>
@@ -60,11 +63,14 @@ struct Filter {
       std::array<Lanes<T>, Vectors> sums;
 #pragma GCC unroll 8
       for (Lanes<T>& sum : sums) sum = bias;
-      for (std::int64_t k = 0; k < taps; ++k) {
-        const Lanes<T> weight = weights[k * direction];
+      for (std::int64_t row = 0; row < rows; ++row) {
+        for (std::int64_t k = 0; k < taps; ++k) {
+          const Lanes<T> weight = weights[(row * taps + k) * direction];
+          const T* seen = in + row * row_step + k * dilation;
 #pragma GCC unroll 8
-        for (int v = 0; v < Vectors; ++v)
-          sums[v] = mul_add(weight, load(in + k * dilation + v * lane_count<T>), sums[v]);
+          for (int v = 0; v < Vectors; ++v)
+            sums[v] = mul_add(weight, load(seen + v * lane_count<T>), sums[v]);
+        }
       }
 #pragma GCC unroll 8
       for (int v = 0; v < Vectors; ++v) {
@@ -96,7 +102,7 @@ WEFT_INLINE void correlate(T* totals, const T* in, const T* grad, std::int64_t c
   if constexpr (Taps > 1) correlate<T, Taps - 1>(totals, in, grad, count, taps, dilation);
 }
 
-// One thread's work.
+// One thread's work on sequences.
 template <class T>
 class Depthwise {
  public:
@@ -189,6 +195,117 @@ class Depthwise {
   Scratch<T> totals_;
 };
 
+// The rows or columns of an image with its padding, as far as any window reaches.
+std::int64_t padded_size(const Sliding& sliding, std::int64_t inputs, std::int64_t outputs) {
+  return std::max(sliding.padding + inputs, (outputs - 1) * sliding.stride + sliding.span());
+}
+
+PatchSize canvas_of(const Convolution& problem) {
+  return {padded_size(problem.vertical, problem.x.height, problem.y.height),
+          padded_size(problem.sliding, problem.x.width(0), problem.y.width(0))};
+}
+
+// One thread's work on images. A channel of x and one of y each lie on a canvas of zeros, an output at the
+// place of its window's first tap.
+template <class T>
+class DepthwiseImages {
+ public:
+  explicit DepthwiseImages(const Convolution& problem)
+      : problem_(problem),
+        pitch_(canvas_of(problem).width),
+        row_step_(problem.vertical.taps > 1 ? problem.vertical.dilation * pitch_ : 0),
+        reach_((problem.vertical.taps - 1) * row_step_ + problem.sliding.span() - 1),
+        size_(canvas_of(problem).rows * pitch_ + 8 * lane_count<T>),
+        canvases_(2 * size_ + reach_),
+        x_canvas_(canvases_.data()),
+        x_(patch_at(x_canvas_ + problem.vertical.padding * pitch_ + problem.sliding.padding, pitch_, 1)),
+        y_(patch_at(x_canvas_ + size_ + reach_, problem.vertical.stride * pitch_, problem.sliding.stride)) {
+    std::fill_n(canvases_.data(), 2 * size_ + reach_, 0);
+  }
+
+  void filter_lines(Range channels) const {
+    const Sliding& sliding = problem_.sliding;
+    for (std::int64_t image = 0; image < problem_.x.sequences; ++image) {
+      for (std::int64_t channel = channels.begin; channel < channels.end; ++channel) {
+        Filter<T> filter{weights(channel),       1,        sliding.taps, sliding.dilation, 0,
+                         problem_.vertical.taps, row_step_};
+        if (problem_.wanted == ConvolutionFactor::y) {
+          if (problem_.bias != nullptr) filter.bias = static_cast<const T*>(problem_.bias)[channel];
+          stage(x_, problem_.x, image, channel);
+          filter.apply(y_.row<T>(0), x_canvas_, places(y_, problem_.y));
+          unstage(y_, problem_.y, image, channel);
+        } else {
+          filter.weights += problem_.taps() - 1;
+          filter.direction = -1;
+          stage(y_, problem_.y, image, channel);
+          filter.apply(x_.row<T>(0), y_.row<T>(0) + (x_.row<T>(0) - x_canvas_) - reach_,
+                       places(x_, problem_.x));
+          unstage(x_, problem_.x, image, channel);
+        }
+      }
+    }
+  }
+
+  void write_weights(Range channels) const {
+    const Sliding& sliding = problem_.sliding;
+    const Scratch<T> totals(problem_.taps() * lane_count<T>);
+    for (std::int64_t channel = channels.begin; channel < channels.end; ++channel) {
+      std::fill_n(totals.data(), problem_.taps() * lane_count<T>, 0);
+      for (std::int64_t image = 0; image < problem_.x.sequences; ++image) {
+        stage(x_, problem_.x, image, channel);
+        stage(y_, problem_.y, image, channel);
+        for (std::int64_t row = 0; row < problem_.vertical.taps; ++row) {
+          correlate(&totals[row * sliding.taps * lane_count<T>], x_canvas_ + row * row_step_, y_.row<T>(0),
+                    places(y_, problem_.y), sliding.taps, sliding.dilation);
+        }
+      }
+      for (std::int64_t k = 0; k < problem_.taps(); ++k)
+        weights(channel)[k] = sum_of(load(&totals[k * lane_count<T>]));
+    }
+  }
+
+ private:
+  T* weights(std::int64_t channel) const {
+    return static_cast<T*>(problem_.weight) + channel * problem_.taps();
+  }
+
+  // From the first pixel to the last, in whole vectors.
+  static std::int64_t places(const Patch& pixels, const Signal& signal) {
+    const std::int64_t last = (signal.height - 1) * pixels.row_stride + (signal.width(0) - 1) * pixels.stride;
+    return round_up(last + 1, lane_count<T>);
+  }
+  static void stage(const Patch& to, const Signal& from, std::int64_t image, std::int64_t channel) {
+    kernels().copy(to, patch_at(from.line<T>(image, channel), from.width(0), 1),
+                   {from.height, from.width(0)});
+  }
+  static void unstage(const Patch& from, const Signal& to, std::int64_t image, std::int64_t channel) {
+    kernels().copy(patch_at(to.line<T>(image, channel), to.width(0), 1), from, {to.height, to.width(0)});
+  }
+
+  const Convolution& problem_;
+  std::int64_t pitch_;
+  std::int64_t row_step_;  // from one row of a filter to the next
+  std::int64_t reach_;     // from a window's first tap to its last
+  std::int64_t size_;      // of a canvas, with room for the ends of whole blocks
+  Scratch<T> canvases_;    // x's, then `reach_` zeros, then y's
+  T* x_canvas_;
+  Patch x_;  // where the pixels lie
+  Patch y_;
+};
+
+// Whether not too many of the places that are filtered are padding, or are passed over by a stride.
+bool wastes_little(const Convolution& problem, bool has_rows) {
+  const Sliding& sliding = problem.sliding;
+  if (has_rows) {
+    const PatchSize canvas = canvas_of(problem);
+    const std::int64_t most = 16 * problem.y.length + 256;
+    const bool steps_within = sliding.stride <= canvas.width && problem.vertical.stride <= canvas.rows;
+    return steps_within && canvas.rows <= most / canvas.width;
+  }
+  return sliding.stride <= (sliding.dilation == 1 ? std::min<std::int64_t>(sliding.taps, 4) : 1) &&
+         sliding.span() / sliding.taps <= 16 + problem.y.positions() / problem.y.sequences;
+}
+
 }  // namespace
 }  // namespace weft::detail::cpu::WEFT_TARGET
 HWY_AFTER_NAMESPACE();
@@ -196,19 +313,18 @@ HWY_AFTER_NAMESPACE();
 namespace weft::detail::cpu::WEFT_TARGET {
 
 bool convolve_depthwise(const Convolution& problem) {
-  const Sliding& sliding = problem.sliding;
-  const std::int64_t outputs = problem.y.positions();
   const bool is_depthwise = problem.x.channels == problem.groups && problem.y.channels == problem.groups;
-  const bool wastes_little =
-      sliding.stride <= (sliding.dilation == 1 ? std::min<std::int64_t>(sliding.taps, 4) : 1) &&
-      sliding.span() / sliding.taps <= 16 + outputs / problem.y.sequences;
-  if (!is_depthwise || !wastes_little) return false;
+  const bool has_rows = problem.x.height > 1 || problem.vertical != Sliding{};
+  if (!is_depthwise || !wastes_little(problem, has_rows)) return false;
   with_float_type(problem.dtype, [&]<class T>(T) {
-    parallel_for(problem.groups, outputs * (1 + sliding.taps / 4), [&](Range channels) {
+    parallel_for(problem.groups, problem.y.positions() * (1 + problem.taps() / 4), [&](Range channels) {
       const FlushSubnormals flush;
-      const Depthwise<T> work(problem);
-      problem.wanted == ConvolutionFactor::weight ? work.write_weights(channels)
-                                                  : work.filter_lines(channels);
+      auto run = [&](const auto& work) {
+        if (problem.wanted == ConvolutionFactor::weight) return work.write_weights(channels);
+        work.filter_lines(channels);
+      };
+      if (has_rows) return run(DepthwiseImages<T>(problem));
+      run(Depthwise<T>(problem));
     });
   });
   return true;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <weft/tensor.hpp>
+#include <weft/packed_sequence.hpp>
 
 #include <optional>
 
@@ -10,9 +10,9 @@ namespace weft {
 [[nodiscard]] Tensor log_softmax(const Tensor& x, StrictInt dim);
 
 struct LayerNormFuncOptions {
-  Tensor weight{};  ///< of `normalized_shape`
-  Tensor bias{};
-  double eps = 1e-5;
+  Tensor weight{};    ///< of `normalized_shape`
+  Tensor bias{};      ///< of `normalized_shape`
+  double eps = 1e-5;  ///< is added to the variance
 };
 
 /// Normalises over the trailing dims, whose sizes `normalized_shape` gives.
@@ -20,11 +20,24 @@ struct LayerNormFuncOptions {
                                 const LayerNormFuncOptions& options = {});
 
 struct RMSNormFuncOptions {
-  Tensor weight{};
+  Tensor weight{};              ///< of `normalized_shape`
   std::optional<double> eps{};  ///< defaults to the dtype's machine epsilon
 };
 
 [[nodiscard]] Tensor rms_norm(const Tensor& x, const Dims& normalized_shape,
                               const RMSNormFuncOptions& options = {});
+
+struct GroupNormFuncOptions {
+  Tensor weight{};    ///< [channels]
+  Tensor bias{};      ///< [channels]
+  double eps = 1e-5;  ///< is added to the variance
+};
+
+/// Cuts the channels of x [N, channels, ...] into groups, and normalises each group of each sample.
+[[nodiscard]] Tensor group_norm(const Tensor& x, StrictInt num_groups,
+                                const GroupNormFuncOptions& options = {});
+/// Tokens [channels]. Each sequence is a sample, so a group's statistics are taken over all its steps.
+[[nodiscard]] PackedSequence group_norm(const PackedSequence& x, StrictInt num_groups,
+                                        const GroupNormFuncOptions& options = {});
 
 }  // namespace weft

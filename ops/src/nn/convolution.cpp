@@ -15,20 +15,27 @@ using namespace detail;
 
 namespace {
 
-WindowOptions checked_windows(const Tensor& x, std::int64_t channels, const Tensor& weight,
-                              const Tensor& bias, const Conv1dFuncOptions& options) {
-  const std::int64_t groups = options.groups;
+void check_weight(const Tensor& x, const Tensor& weight, std::int64_t groups) {
   check_floating(x, "x");
   check_like(weight, x, "the weight");
   check(groups > 0, "expected positive groups, but got {}", groups);
+}
+
+void check_bias(const Tensor& x, const Tensor& bias, std::int64_t channels) {
+  if (!bias.defined()) return;
+  check_like(bias, x, "the bias");
+  check_shape(bias, {channels}, "a bias");
+}
+
+WindowOptions checked_windows(const Tensor& x, std::int64_t channels, const Tensor& weight,
+                              const Tensor& bias, const Conv1dFuncOptions& options) {
+  const std::int64_t groups = options.groups;
+  check_weight(x, weight, groups);
   check(weight.dim() == 3 && weight.size(0) % groups == 0 && channels % groups == 0 &&
             weight.size(1) == channels / groups && weight.size(2) > 0,
         "expected a weight of shape [out, in / groups, K] for {} channels in {} groups, but got {}", channels,
         groups, weight.shape());
-  if (bias.defined()) {
-    check_like(bias, x, "the bias");
-    check_shape(bias, {weight.size(0)}, "a bias");
-  }
+  check_bias(x, bias, weight.size(0));
   return {{weight.size(2), options.stride, options.dilation, options.padding}, options.causal};
 }
 
@@ -74,6 +81,17 @@ PackedSequence convolved_tokens(const Tensor& by_channel, const Tensor& weight, 
                                 const Windows& windows, std::int64_t groups) {
   return {contiguous(transpose(convolved(by_channel, weight, bias, windows, groups), 0, 1)),
           windows.output_layout()};
+}
+
+WindowOptions transposed_windows(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                                 const ConvTranspose1dFuncOptions& options) {
+  check_weight(x, weight, options.groups);
+  check(weight.dim() == 3 && weight.size(0) > 0 && weight.size(0) % options.groups == 0,
+        "expected a weight of shape [in, out / groups, K] for {} groups, but got {}", options.groups,
+        weight.shape());
+  check_bias(x, bias, weight.size(1) * options.groups);
+  return {.sliding = {weight.size(2), options.stride, options.dilation, options.padding},
+          .output_padding = options.output_padding};
 }
 
 }  // namespace
@@ -133,6 +151,49 @@ Conv1dResult<PackedSequence> conv1d_block(const PackedSequence& x, const Tensor&
   const Windows windows(unpadded(alone), SequenceLayout(std::move(lengths)));
   return {convolved_tokens(take(columns), weight, bias, windows, options.groups),
           contiguous(transpose(unflatten(take(ends), 1, {x.size(), kept}), 0, 1))};
+}
+
+Tensor conv_transpose1d(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                        const ConvTranspose1dFuncOptions& options) {
+  const Op op("conv_transpose1d");
+  const WindowOptions along = transposed_windows(x, weight, bias, options);
+  check((x.dim() == 2 || x.dim() == 3) && x.size(-2) == weight.size(0),
+        "expected x of shape [N, {0}, L] or [{0}, L] for a weight [in, out / groups, K] of {1}, but got {2}",
+        weight.size(0), weight.shape(), x.shape());
+  const Windows windows(along, x.dim() == 3 ? x.size(0) : 1, x.size(-1));
+  return convolved_transposed(x, weight, bias, windows, options.groups);
+}
+
+PackedSequence conv_transpose1d(const PackedSequence& x, const Tensor& weight, const Tensor& bias,
+                                const ConvTranspose1dFuncOptions& options) {
+  const Op op("conv_transpose1d");
+  const Tensor& tokens = x.data();
+  const WindowOptions along = transposed_windows(tokens, weight, bias, options);
+  check(tokens.dim() == 2 && tokens.size(1) == weight.size(0), "expected packed data [N, {}], but got {}",
+        weight.size(0), tokens.shape());
+  const Windows windows(along, x.layout());
+  const Tensor by_channel =
+      convolved_transposed(transpose(tokens, 0, 1), weight, bias, windows, options.groups);
+  return {contiguous(transpose(by_channel, 0, 1)), windows.input_layout()};
+}
+
+Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, const Conv2dFuncOptions& options) {
+  const Op op("conv2d");
+  check_weight(x, weight, options.groups);
+  check(weight.dim() == 4 && weight.size(0) > 0 && weight.size(0) % options.groups == 0,
+        "expected a weight of shape [out, in / groups, kH, kW] for {} groups, but got {}", options.groups,
+        weight.shape());
+  const std::int64_t channels = weight.size(1) * options.groups;
+  check((x.dim() == 3 || x.dim() == 4) && x.size(-3) == channels,
+        "expected x of shape [N, {0}, H, W] or [{0}, H, W], but got {1}; unsqueeze adds a missing dim of "
+        "channels, and permute moves a misplaced one",
+        channels, x.shape());
+  check_bias(x, bias, weight.size(0));
+  const Windows windows(
+      image_options({weight.size(2), weight.size(3)}, options.stride, options.dilation, options.padding),
+      x.dim() == 4 ? x.size(0) : 1, x.size(-2), x.size(-1));
+  return unflatten(convolved(flatten(x, -2), weight, bias, windows, options.groups), -1,
+                   {windows.output().height, windows.output().width(0)});
 }
 
 }  // namespace weft

@@ -68,19 +68,20 @@ void compute(const Problem& problem, FactorIndex wanted, const Factors& factors,
   const bool is_empty =
       std::ranges::any_of(factors, [](const Tensor& factor) { return factor.numel() == 0; });
   FusedKernels* kernels = is_empty ? nullptr : fused_kernels(result);
-  if (kernels != nullptr && kernels->convolution({.dtype = result.dtype(),
+  const bool is_fused =
+      kernels != nullptr && kernels->convolution({.dtype = result.dtype(),
                                                   .wanted = static_cast<ConvolutionFactor>(wanted),
                                                   .sliding = problem.windows.sliding(),
+                                                  .vertical = problem.windows.vertical(),
                                                   .groups = problem.groups,
                                                   .x = with_data(problem.windows.input(), factors[x_index]),
                                                   .weight = data_of(factors[weight_index]),
                                                   .y = with_data(problem.windows.output(), factors[y_index]),
-                                                  .bias = data_of(bias)})) {
-    return;
-  }
+                                                  .bias = wanted == y_index ? data_of(bias) : nullptr});
+  if (is_fused && wanted == y_index) return;
   const NoGrad unrecorded;
-  zero_(result);
-  if (!is_empty) plain_convolution(problem, wanted, factors);
+  if (!is_fused) zero_(result);
+  if (!is_fused && !is_empty) plain_convolution(problem, wanted, factors);
   if (bias.defined()) add_(result, unsqueeze(bias, 1));
 }
 
@@ -117,6 +118,15 @@ Tensor convolved(const Tensor& x, const Tensor& weight, const Tensor& bias, cons
   shape.back() = windows.output().channel_stride();
   return factor_from_others({windows, groups, {x.shape(), weight.shape(), shape}}, y_index,
                             {x, weight, Tensor()}, bias);
+}
+
+Tensor convolved_transposed(const Tensor& y, const Tensor& weight, const Tensor& bias, const Windows& windows,
+                            std::int64_t groups) {
+  Shape shape = y.shape();
+  shape[y.dim() - 2] = weight.shape()[1] * groups;
+  shape.back() = windows.input().channel_stride();
+  return factor_from_others({windows, groups, {shape, weight.shape(), y.shape()}}, x_index,
+                            {Tensor(), weight, y}, bias);
 }
 
 }  // namespace weft::detail

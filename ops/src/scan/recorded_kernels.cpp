@@ -180,8 +180,7 @@ bool Recorder::convolution(const Convolution& problem) {
   auto signal = [&](const Signal& own) {
     return packed(own.data, problem.dtype, {own.sequences, own.channels * own.length});
   };
-  const std::int64_t weights =
-      problem.y.channels * problem.x.channels / problem.groups * problem.sliding.taps;
+  const std::int64_t weights = problem.y.channels * problem.x.channels / problem.groups * problem.taps();
   pool::Vector<View> views{signal(problem.x), packed(problem.weight, problem.dtype, {weights}),
                            signal(problem.y), packed(problem.bias, problem.dtype, {problem.y.channels})};
   const auto wanted = static_cast<std::size_t>(problem.wanted);
@@ -198,9 +197,11 @@ bool Recorder::convolution(const Convolution& problem) {
     own.bias = given[3].data;
     cpu.fused()->convolution(own);
   };
-  const auto [taps, stride, dilation, padding] = problem.sliding;
+  const Sliding& along = problem.sliding;
+  const Sliding& down = problem.vertical;
   add({.name = "convolution",
-       .settings = settings_of(stride, dilation, padding, problem.groups),
+       .settings = settings_of(along.stride, along.dilation, along.padding, problem.groups, down.taps,
+                               down.stride, down.dilation, down.padding, problem.x.height),
        .views = std::move(views),
        .kernel = kernel,
        .mixed_axes = bits(1),

@@ -69,7 +69,7 @@ class Recorder final : public Tracer, FusedKernels {
 };
 
 template <class... Values>
-std::array<double, 4> settings_of(Values... values) {
+decltype(KernelCall::settings) settings_of(Values... values) {
   return {static_cast<double>(values)...};
 }
 

@@ -53,7 +53,7 @@ struct KernelCall {
   };
 
   std::string_view name;
-  std::array<double, 4> settings{};  // all that decides the kernel's result, beside the views
+  std::array<double, 9> settings{};  // all that decides the kernel's result, beside the views
   // Outputs come first, and all broadcast together. One with no data stands for an absent argument.
   pool::Vector<View> views;
   Kernel kernel{};  // takes all sizes and addresses from the views
