@@ -16,6 +16,7 @@ nn_sources = files(
   'src/layers/batch_norm.cpp',
   'src/layers/convolution.cpp',
   'src/layers/crf.cpp',
+  'src/layers/group_norm.cpp',
   'src/layers/init.cpp',
   'src/layers/layers.cpp',
   'src/layers/positions.cpp',

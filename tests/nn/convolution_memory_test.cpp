@@ -1,6 +1,7 @@
 #include <weft/autograd.hpp>
 #include <weft/creation.hpp>
 #include <weft/nn/convolution.hpp>
+#include <weft/nn/group_norm.hpp>
 #include <weft/reductions.hpp>
 
 #include "ops/src/twin.hpp"
@@ -30,4 +31,15 @@ TEST_CASE("a convolution's memory grows with neither its samples' weights nor it
     CHECK(peak_after(deep, {1, 16, 20'000}) < 130);
   }
   CHECK(peak_after(deep, {1, 16, 1'000'000}) < 400);  // each is 64 MB
+}
+
+TEST_CASE("Conv2d and GroupNorm each keep only their input for the gradient") {
+  skip_without_pool();
+  const nn::Conv2d conv{4, 4, 3, {.padding = 1}};
+  const nn::GroupNorm norm{2, 4};
+  const PeakGrowth peak;
+  Tensor x = ones({16, 4, 128, 128});
+  for (int layer = 0; layer < 10; ++layer) x = norm(conv(x));
+  x.backward(ones(x.shape()));
+  CHECK(peak.megabytes() < 28 * 4.2);  // 21 batches of 4.2 MB, and a few gradients
 }

@@ -42,7 +42,10 @@ SIGNATURES = {
     "tensors dim": "cat stack",
     "input dim index source": "select gather index_select index_add scatter scatter_add",
     "input diagonal": "diag tril triu",
-    "input weight bias": "linear conv1d",
+    "input weight bias": "linear conv1d conv2d conv_transpose1d",
+    "input kernel_size stride padding ceil_mode count_include_pad divisor_override": "avg_pool2d",
+    "input kernel_size": "max_pool2d",
+    "input num_groups": "group_norm",
     "input normalized_shape weight bias": "layer_norm rms_norm",
     "weight input": "embedding",
     "input target": """cross_entropy nll_loss mse_loss l1_loss huber_loss kl_div
@@ -90,6 +93,8 @@ def adapt_to_differences(op: str, arguments: Arguments, call: Call) -> tuple[Cal
         return reducing_nothing(call), "an empty list of dims reduces nothing"
     if arguments.get("is_causal") and arguments["query"].size(-2) != arguments["key"].size(-2):
         return aligned_at_the_end(call), "is_causal is aligned at the end"
+    if arguments.get("return_indices"):
+        return lambda **named: call(**named)[0], "max pooling gives no indices"
     is_mean_loss = op in ("cross_entropy", "nll_loss") and arguments.get("reduction", "mean") == "mean"
     if is_mean_loss and (arguments["target"] == arguments.get("ignore_index", -100)).all():
         return summed(call), "the mean loss is 0 when every target is ignored"

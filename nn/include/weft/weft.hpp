@@ -49,6 +49,7 @@
 #include <weft/nn/convolution.hpp>
 #include <weft/nn/crf.hpp>
 #include <weft/nn/gradcheck.hpp>
+#include <weft/nn/group_norm.hpp>
 #include <weft/nn/init.hpp>
 #include <weft/nn/kv_cache.hpp>
 #include <weft/nn/layers.hpp>

@@ -32,16 +32,14 @@ Tensor mean_without_overflow(const Tensor& x, const Dims& dims, std::int64_t cou
 
 }  // namespace
 
-BatchNorm1d::BatchNorm1d(StrictInt num_features, const BatchNorm1dOptions& options)
+BatchNormBase::BatchNormBase(const char* name, std::int64_t num_features, const BatchNorm1dOptions& options)
     : num_features_(num_features), options_(options) {
-  const Op op("BatchNorm1d");
+  const Op op(name);
   check(num_features > 0, "expected a positive num_features, but got {}", num_features);
   check_non_negative(options.eps, "eps");
   check_probability(options.momentum.value_or(0), "momentum");
-  if (options.affine) {
-    weight = ones({num_features}, {.requires_grad = true});
-    bias = zeros({num_features}, {.requires_grad = true});
-  }
+  if (options.affine) weight = ones({num_features}, {.requires_grad = true});
+  if (options.affine && options.bias) bias = zeros({num_features}, {.requires_grad = true});
   if (options.track_running_stats) {
     running_mean = zeros({num_features});
     running_var = ones({num_features});
@@ -50,7 +48,7 @@ BatchNorm1d::BatchNorm1d(StrictInt num_features, const BatchNorm1dOptions& optio
   remember_shapes(*this);
 }
 
-void BatchNorm1d::members(Members& visit) {
+void BatchNormBase::members(Members& visit) {
   visit("weight", weight);
   visit("bias", bias);
   visit.buffer("running_mean", running_mean);
@@ -59,11 +57,8 @@ void BatchNorm1d::members(Members& visit) {
   visit.setting("eps", options_.eps);
 }
 
-Tensor BatchNorm1d::operator()(const Tensor& x) const {
-  const LayerOp op("BatchNorm1d", *this);
+Tensor BatchNormBase::normalized(const Tensor& x) const {
   check_floating(x, "the input");
-  check((x.dim() == 2 || x.dim() == 3) && x.size(1) == num_features_,
-        "expected an input of shape [N, {0}] or [N, {0}, L], but got {1}", num_features_, x.shape());
   // As it broadcasts against x.
   auto per_channel = [&](const Tensor& values, const char* name) {
     if (!values.defined()) return values;
@@ -84,16 +79,12 @@ Tensor BatchNorm1d::operator()(const Tensor& x) const {
   return shift.defined() ? result + shift : result;
 }
 
-PackedSequence BatchNorm1d::operator()(const PackedSequence& x) const {
-  const Op op("BatchNorm1d");
-  check(x.data().dim() == 2, "expected packed data [N, {}], but got {}", num_features_, x.data().shape());
-  return x.with_data((*this)(x.data()));
-}
-
 // Gives x less each channel's mean, and the factor that takes that channel's variance, plus eps, to 1.
-std::pair<Tensor, Tensor> BatchNorm1d::centre_by_batch(const Tensor& x) const {
+std::pair<Tensor, Tensor> BatchNormBase::centre_by_batch(const Tensor& x) const {
   const std::int64_t count = x.numel() / num_features_;
-  check(count > 1, "expected more than one value for each channel, but got shape {}", x.shape());
+  check(count > 1,
+        "expected more than one value for each channel, but got one; use a larger batch, or running "
+        "statistics after eval()");
   const Dims others = x.dim() == 3 ? Dims{0, 2} : Dims{0};
   // Measuring from each channel's first value keeps a large offset out of the rounding.
   const Tensor first = slice(slice(x.detach(), 0, 0, 1), -1, 0, x.dim() == 3 ? 1 : num_features_);
@@ -109,8 +100,8 @@ std::pair<Tensor, Tensor> BatchNorm1d::centre_by_batch(const Tensor& x) const {
   return {std::move(centred), deviation.detach() / deviation / deviation.detach()};
 }
 
-void BatchNorm1d::update_running_stats(const Tensor& average, const Tensor& spread,
-                                       std::int64_t count) const {
+void BatchNormBase::update_running_stats(const Tensor& average, const Tensor& spread,
+                                         std::int64_t count) const {
   static std::mutex turns;  // threads may train one model together
   const std::lock_guard lock(turns);
   const NoGrad no_grad;
@@ -124,6 +115,28 @@ void BatchNorm1d::update_running_stats(const Tensor& average, const Tensor& spre
   };
   blend(running_mean, average);
   blend(running_var, spread * spread * (static_cast<double>(count) / static_cast<double>(count - 1)));
+}
+
+Tensor BatchNorm1d::operator()(const Tensor& x) const {
+  const LayerOp op("BatchNorm1d", *this);
+  check((x.dim() == 2 || x.dim() == 3) && x.size(1) == num_features_,
+        "expected an input of shape [N, {0}] or [N, {0}, L], but got {1}{2}", num_features_, x.shape(),
+        x.dim() == 4 ? "; BatchNorm2d takes images" : "");
+  return normalized(x);
+}
+
+PackedSequence BatchNorm1d::operator()(const PackedSequence& x) const {
+  const Op op("BatchNorm1d");
+  check(x.data().dim() == 2, "expected packed data [N, {}], but got {}", num_features_, x.data().shape());
+  return x.with_data((*this)(x.data()));
+}
+
+Tensor BatchNorm2d::operator()(const Tensor& x) const {
+  const LayerOp op("BatchNorm2d", *this);
+  check(x.dim() == 4 && x.size(1) == num_features_, "expected an input of shape [N, {}, H, W], but got {}{}",
+        num_features_, x.shape(),
+        x.dim() < 4 ? "; unsqueeze(x, 0) makes a batch of one image, and BatchNorm1d takes signals" : "");
+  return reshape(normalized(flatten(x, 2)), x.shape());
 }
 
 }  // namespace weft::nn
