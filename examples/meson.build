@@ -32,7 +32,7 @@ endforeach
 flags = static_library('examples-flags', 'common/flags.cpp',
   dependencies: [cli11, fmt], override_options: ['optimization=0'])
 common = static_library('examples-common',
-  'common/log.cpp', 'common/outputs.cpp', 'common/session.cpp', 'common/text.cpp', 'common/training.cpp',
+  'common/outputs.cpp', 'common/report.cpp', 'common/session.cpp', 'common/text.cpp', 'common/training.cpp',
   'formats/table.cpp',
   cpp_args: common_args, link_with: flags, dependencies: common_dependencies,
   override_options: ['optimization=1'])

@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "log.hpp"
+#include "report.hpp"
 
 namespace examples {
 namespace {

@@ -11,7 +11,7 @@
 #include <filesystem>
 #include <system_error>
 
-#include "team.hpp"
+#include "processes.hpp"
 
 #ifdef __linux__
 #include <sched.h>
@@ -99,12 +99,12 @@ Session::Session(int argc, char** argv, Command command, Recipe& recipe)
   if (precision == "high") weft::set_float32_matmul_precision(weft::Precision::high);
   if (precision == "medium") weft::set_float32_matmul_precision(weft::Precision::medium);
   weft::manual_seed(seed_);
-  team_ = std::make_unique<Team>();
-  if (team_->world && !is_set("--threads")) threads = share_of_threads(*team_->world);
+  processes_ = std::make_unique<Processes>();
+  if (processes_->world && !is_set("--threads")) threads = share_of_threads(*processes_->world);
   weft::set_num_threads(static_cast<int>(threads));
-  device_ = device_named(device, team_->world ? team_->world->local_rank() : 0);
+  device_ = device_named(device, processes_->world ? processes_->world->local_rank() : 0);
   // The first process speaks for all.
-  if (team_->rank() > 0 && std::freopen("/dev/null", "w", stdout) == nullptr) {
+  if (processes_->rank() > 0 && std::freopen("/dev/null", "w", stdout) == nullptr) {
     throw std::system_error(errno, std::generic_category(), "cannot open /dev/null");
   }
 }

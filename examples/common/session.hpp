@@ -19,7 +19,7 @@
 namespace examples {
 
 class Progress;
-struct Team;
+struct Processes;
 
 struct Command {
   std::string name;
@@ -129,7 +129,7 @@ class Session {
   std::optional<weft::nn::Batcher> batcher_;
   weft::RandomState random_after_step_;
   std::optional<weft::Device> device_;
-  std::unique_ptr<Team> team_;
+  std::unique_ptr<Processes> processes_;
 };
 
 std::string describe(const std::exception& error);

@@ -8,10 +8,9 @@
 #include <cmath>
 #include <csignal>
 
-#include "log.hpp"
-#include "progress.hpp"
+#include "processes.hpp"
+#include "report.hpp"
 #include "session.hpp"
-#include "team.hpp"
 
 namespace examples {
 
@@ -52,21 +51,22 @@ void Session::train(nn::Module& model, optim::Optimizer& optimizer, const Ids& i
   run(model, optimizer, recipe_.epochs * batcher.size(), [&](std::int64_t /*step*/) {
     const Ids batch = batcher.next();
     Ids share;
-    for (std::int64_t i = team_->rank(); i < std::ssize(batch); i += team_->size())
+    for (std::int64_t i = processes_->rank(); i < std::ssize(batch); i += processes_->size())
       share.push_back(items[batch[i]]);
     return share.empty() ? Loss{} : loss_of(share);
   });
 }
 
 void Session::train(nn::Module& model, optim::Optimizer& optimizer, const LossAt& loss_at) {
-  if (team_->size() > 1) throw std::runtime_error(command_.name + " trains in one process, not under mpirun");
+  if (processes_->size() > 1)
+    throw std::runtime_error(command_.name + " trains in one process, not under mpirun");
   run(model, optimizer, recipe_.steps, loss_at);
 }
 
 Session::Step Session::take_step(const std::vector<Tensor>& parameters, optim::Optimizer& optimizer,
                                  const LossAt& loss_at) {
   // A checkpoint holds the first process's generator. The others draw from streams that follow from the step.
-  if (const auto rank = static_cast<std::uint64_t>(team_->rank()); rank > 0) {
+  if (const auto rank = static_cast<std::uint64_t>(processes_->rank()); rank > 0) {
     set_rng_state(
         {.seed = seed_ + (rank << 50U), .stream = static_cast<std::uint64_t>(optimizer.steps()) << 32U});
   }
@@ -74,11 +74,12 @@ Session::Step Session::take_step(const std::vector<Tensor>& parameters, optim::O
   const Loss loss = loss_at(optimizer.steps());
   if (loss.tokens > 0) loss.mean.backward();
   const std::int64_t tokens =
-      team_->world ? team_->world->average_gradients(parameters, loss.tokens) : loss.tokens;
+      processes_->world ? processes_->world->average_gradients(parameters, loss.tokens) : loss.tokens;
   const Tensor norm = optim::clip_grad_norm_(parameters, 1.0);
 
   const double share = static_cast<double>(loss.tokens) / static_cast<double>(tokens);
-  const Step step{team_->sum(loss.tokens > 0 ? share * loss.mean.item<double>() : 0), optimizer.lr(), tokens};
+  const Step step{processes_->sum(loss.tokens > 0 ? share * loss.mean.item<double>() : 0), optimizer.lr(),
+                  tokens};
   if (!std::isfinite(step.loss) || !std::isfinite(norm.item<double>())) {
     throw Diverged(fmt::format("the loss is {} at step {}, with a gradient of norm {}; try a lower --lr",
                                step.loss, optimizer.steps() + 1, norm.item<double>()));
@@ -92,7 +93,7 @@ Session::Step Session::take_step(const std::vector<Tensor>& parameters, optim::O
 
 // As of the last whole step, should the next one have begun.
 void Session::save(const nn::Module& model, const optim::Optimizer& optimizer) {
-  if (team_->rank() > 0) return;
+  if (processes_->rank() > 0) return;
   if (checkpoint_path().empty()) spare_checkpoint_ = claim_fresh_checkpoint(command_.name + "-interrupted");
   metadata_["example"] = command_.name;
   for (const Flag& flag : saved_flags_) metadata_[flag.name] = flag.get();
@@ -116,14 +117,14 @@ void Session::save_on_the_way(const nn::Module& model, const optim::Optimizer& o
 }
 
 void Session::run(nn::Module& model, optim::Optimizer& optimizer, std::int64_t steps, const LossAt& loss_at) {
-  const bool is_leader = team_->rank() == 0;
+  const bool is_leader = processes_->rank() == 0;
   // The first release's checkpoints have no digest.
   const std::string digest = fmt::format("{:016x}", digest_);
   metadata_.try_emplace("digest", digest);
   keep("digest", digest, "contents differ");
   model.to(device());
   if (!files_.resume.empty()) nn::load_checkpoint(path_of(files_.resume), model, optimizer);
-  if (team_->world) team_->world->broadcast_parameters(model);
+  if (processes_->world) processes_->world->broadcast_parameters(model);
   // A short run keeps most of its steps for the cosine.
   optimizer.set_schedule(optim::cosine_schedule(
       steps, {.warmup_steps = std::min(recipe_.warmup, steps / 4), .final_factor = recipe_.final_lr_factor}));
@@ -131,10 +132,11 @@ void Session::run(nn::Module& model, optim::Optimizer& optimizer, std::int64_t s
   const std::int64_t first_step = optimizer.steps();
   random_after_step_ = get_rng_state();
 
-  Log log(is_leader ? files_.log : "", {first_step, metadata_["figures"]}, files_.overwrite);
-  fmt::print(
-      "training {} parameters on {}{}\n", model.parameter_count(), to_string(device()),
-      team_->size() > 1 ? fmt::format(", in {} processes (threads: {})", team_->size(), num_threads()) : "");
+  Log log(is_leader ? files_.log : "", first_step, metadata_["figures"], files_.overwrite);
+  fmt::print("training {} parameters on {}{}\n", model.parameter_count(), to_string(device()),
+             processes_->size() > 1
+                 ? fmt::format(", in {} processes (threads: {})", processes_->size(), num_threads())
+                 : "");
   Progress progress(first_step, steps);
   handle_signals([](int signal) { stop_signal = signal; });
   bool is_stopped = false;
@@ -146,8 +148,8 @@ void Session::run(nn::Module& model, optim::Optimizer& optimizer, std::int64_t s
         saved_at = progress.seconds();
       }
       log.add_row(metadata_["figures"], progress.seconds());
-      progress.step(step.loss, step.tokens);
-      is_stopped = team_->sum(stop_signal) > 0;
+      progress.step(step.loss, static_cast<double>(step.tokens));
+      is_stopped = processes_->sum(stop_signal) > 0;
     }
   } catch (const Diverged&) {
     throw;
@@ -160,7 +162,7 @@ void Session::run(nn::Module& model, optim::Optimizer& optimizer, std::int64_t s
 
   const bool keeps_model = is_stopped || !files_.save.empty();
   if (keeps_model) save(model, optimizer);
-  team_.reset();
+  processes_.reset();
   handle_signals(SIG_DFL);
   progress.finish();
   if (keeps_model) fmt::print("saved {}\n", checkpoint_path());

@@ -31,8 +31,8 @@ struct World {
 #endif
 
 /// The processes that mpirun started. A lone process has no `world`, as MPI is slow to start.
-struct Team {
-  Team() {
+struct Processes {
+  Processes() {
     if (std::getenv("PMIX_RANK") != nullptr || std::getenv("PMI_RANK") != nullptr) world.emplace();
   }
   int rank() const { return world ? world->rank() : 0; }
