@@ -1,19 +1,15 @@
 // Learns a file of one sequence a line, such as words or names, and invents new lines.
 #include <fmt/core.h>
-#include <weft/autograd.hpp>
-#include <weft/creation.hpp>
-#include <weft/cross_entropy.hpp>
-#include <weft/nn/layers.hpp>
-#include <weft/nn/sampling.hpp>
+#include <weft/weft.hpp>
 
-#include "common/recurrent.hpp"
-#include "common/session.hpp"
+#include "common/training.hpp"
 
 using namespace weft;
 using namespace examples;
 
 namespace {
 
+// The defaults. `main` binds a flag to each.
 struct Settings {
   std::string file = "/usr/share/dict/words";
   std::string cell = "lstm";
@@ -23,56 +19,45 @@ struct Settings {
   double dropout = 0;
   std::int64_t samples = 20;
   double temperature = 0.8;
+  Recipe recipe{.epochs = 2, .batch = 64, .lr = 1e-2};
 };
 
+nn::Recurrent recurrent_layer(const Settings& settings) {
+  const nn::RecurrentOptions options{.num_layers = settings.layers, .dropout = settings.dropout};
+  if (settings.cell == "lstm") return nn::LSTM(settings.embedding, settings.hidden, options);
+  if (settings.cell == "gru") return nn::GRU(settings.embedding, settings.hidden, options);
+  return nn::RNN(settings.embedding, settings.hidden,
+                 {.num_layers = settings.layers, .dropout = settings.dropout});
+}
+
+// Character 0 is the line end, which a line also starts from.
 struct CharRnn : nn::Module {
+  Vocabulary alphabet;
   nn::Embedding embed;
   nn::Recurrent rnn;
   nn::Linear head;
 
-  CharRnn(std::int64_t characters, const Settings& settings)
-      : embed(characters, settings.embedding),
-        rnn(recurrent_layer(settings.cell, settings.embedding, settings.hidden,
-                            {.num_layers = settings.layers, .dropout = settings.dropout})),
-        head(settings.hidden, characters) {}
+  CharRnn(const Vocabulary& alphabet, const Settings& settings)
+      : alphabet(alphabet),
+        embed(alphabet.size(), settings.embedding),
+        rnn(recurrent_layer(settings)),
+        head(settings.hidden, alphabet.size()) {}
 
+  // Names the weights, for the optimizer and for files.
   void members(nn::Members& visit) override {
     visit("embed", embed);
     visit("rnn", rnn);
     visit("head", head);
   }
 
-  // The logits of each next character.
+  // The logits of each next character: [characters of all lines, alphabet]. The lines need no padding.
   Tensor operator()(const PackedSequence& lines) const { return head(rnn(embed(lines)).output).data(); }
 };
 
-// Starts from the end of a line, and feeds each drawn character back until it draws another end.
-std::string invent(const CharRnn& model, const Vocabulary& alphabet, double temperature, Device device) {
-  const NoGrad no_grad;
-  Tensor latest = tensor({0}, {.device = device});
-  nn::RecurrentState state;
-  std::string line;
-  for (std::size_t length = 0; length < longest_sequence; ++length) {
-    const auto step = model.rnn(model.embed(latest), state);
-    state = step.state;
-    latest = nn::sample(model.head(step.output), {.temperature = temperature});
-    const auto character = latest.item<std::int64_t>();
-    if (character == 0) break;
-    line += alphabet.tokens()[character];
-  }
-  return line;
-}
-
-void print_samples(const CharRnn& model, const Vocabulary& alphabet, const Settings& settings,
-                   Device device) {
-  for (std::int64_t i = 0; i < settings.samples; ++i) {
-    fmt::print("{}\n", invent(model, alphabet, settings.temperature, device));
-  }
-}
-
-void train(Session& session, const Settings& settings, const Recipe& recipe) {
+CharRnn train(Session& session, const Settings& settings) {
+  // Number the characters. The line "cat" is read as "\ncat", to predict "cat\n".
   const Strings lines = read_sequences(settings.file, session.accents());
-  const auto [training, held_out] = hold_out_a_tenth(lines.size());
+  const auto [learned, held_out] = hold_out_a_tenth(lines.size());
   Vocabulary alphabet({"\n"});
   std::vector<Ids> inputs, targets;
   for (const std::string& line : lines) {
@@ -86,30 +71,68 @@ void train(Session& session, const Settings& settings, const Recipe& recipe) {
   fmt::print("lines: {}, distinct characters: {}\n", lines.size(), alphabet.size() - 1);
 
   const Device device = session.device();
-  CharRnn model(alphabet.size(), settings);
-  const auto loss_of = [&](const Ids& batch) {
-    const Tensor logits = model(pack(inputs, batch, device));
-    return Loss{cross_entropy(logits, pack(targets, batch, device).data()), logits.size(0)};
-  };
-  optim::AdamW optimizer(model.parameters(), {.lr = recipe.lr});
-  session.train(model, optimizer, training, loss_of);
+  CharRnn model(alphabet, settings);
+  model.to(device);
+  optim::AdamW optimizer(model.parameters(), {.lr = settings.recipe.lr});
 
-  const NoGrad no_grad;
-  double total = 0, tokens = 0;
-  for (const Ids& batch : batches_of(held_out, recipe.batch)) {
-    const Loss loss = loss_of(batch);
-    total += loss.mean.item<double>() * static_cast<double>(loss.tokens);
-    tokens += static_cast<double>(loss.tokens);
+  // `training` deals the batches, shows progress and writes checkpoints. The learning is all here.
+  Training training(session, model, optimizer, learned);
+  optimizer.set_schedule(optim::cosine_schedule(training.steps(), {.warmup_steps = training.warmup_steps()}));
+  while (training.begin_step()) {
+    const PackedSequence x = pack(inputs, training.batch(), device);
+    const Tensor y = pack(targets, training.batch(), device).data();
+
+    optimizer.zero_grad();
+    const Tensor loss = cross_entropy(model(x), y);
+    loss.backward();
+    training.average_gradients(y.numel());  // among processes, if mpirun started several
+    const Tensor norm = optim::clip_grad_norm_(model.parameters(), 1);
+    optimizer.step();
+
+    training.end_step(loss, norm, y.numel());
   }
-  fmt::print("held-out loss: {:.4f}\n\n", total / tokens);
-  print_samples(model, alphabet, settings, device);
+
+  // Score the lines that it has never seen.
+  model.eval();
+  const NoGrad no_grad;
+  double total = 0, count = 0;
+  for (const Ids& batch : batches_of(held_out, settings.recipe.batch)) {
+    const Tensor y = pack(targets, batch, device).data();
+    total +=
+        cross_entropy(model(pack(inputs, batch, device)), y, {.reduction = Reduction::sum}).item<double>();
+    count += static_cast<double>(y.numel());
+  }
+  fmt::print("held-out loss: {:.4f}\n\n", total / count);
+  return model;
+}
+
+CharRnn load(const Session& session, const Settings& settings) {
+  CharRnn model(session.saved_vocabulary("characters"), settings);
+  session.load(model);
+  return model;
+}
+
+// Starts from the end of a line, and feeds each drawn character back until it draws another end.
+std::string invent(const CharRnn& model, double temperature, Device device) {
+  const NoGrad no_grad;
+  Tensor latest = tensor({0}, {.device = device});
+  nn::RecurrentState state;
+  std::string line;
+  for (std::size_t length = 0; length < longest_sequence; ++length) {
+    const auto step = model.rnn(model.embed(latest), state);
+    state = step.state;
+    latest = nn::sample(model.head(step.output), {.temperature = temperature});
+    const auto character = latest.item<std::int64_t>();
+    if (character == 0) break;
+    line += model.alphabet.tokens()[character];
+  }
+  return line;
 }
 
 }  // namespace
 
 int main(int argc, char** argv) try {
   Settings settings;
-  Recipe recipe{.epochs = 2, .batch = 64, .lr = 1e-2};
   Session session(
       argc, argv,
       {.name = "char_rnn",
@@ -122,15 +145,11 @@ int main(int argc, char** argv) try {
                  {"--dropout", settings.dropout, "the share dropped between layers", {0, 0.9}}},
        .sampling = {{"--samples", settings.samples, "lines to invent", {0, 1e7}},
                     {"--temperature", settings.temperature, "0 takes the likeliest character", {0, 100}}}},
-      recipe);
-  if (session.wants_saved_model()) {
-    const Vocabulary alphabet = session.saved_vocabulary("characters");
-    CharRnn model(alphabet.size(), settings);
-    session.load(model);
-    print_samples(model, alphabet, settings, session.device());
-  } else {
-    train(session, settings, recipe);
-  }
+      settings.recipe);
+
+  const CharRnn model = session.wants_saved_model() ? load(session, settings) : train(session, settings);
+  for (std::int64_t i = 0; i < settings.samples; ++i)
+    fmt::print("{}\n", invent(model, settings.temperature, session.device()));
   session.finish();
 } catch (const std::exception& error) {
   return fail(error);

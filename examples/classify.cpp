@@ -1,19 +1,11 @@
 // Tells which file a line belongs in, from what an LSTM holds after the line's last character.
 #include <fmt/core.h>
-#include <weft/autograd.hpp>
-#include <weft/creation.hpp>
-#include <weft/cross_entropy.hpp>
-#include <weft/elementwise.hpp>
-#include <weft/nn/layers.hpp>
-#include <weft/nn/recurrent.hpp>
-#include <weft/normalization.hpp>
-#include <weft/reductions.hpp>
+#include <weft/weft.hpp>
 
 #include <algorithm>
-#include <filesystem>
 #include <set>
 
-#include "common/session.hpp"
+#include "common/training.hpp"
 
 using namespace weft;
 using namespace examples;
@@ -26,6 +18,7 @@ struct Settings {
   std::int64_t hidden = 128;
   std::int64_t layers = 1;
   double dropout = 0.3;
+  Recipe recipe{.epochs = 8, .batch = 64, .lr = 1e-2};
 };
 
 struct LabelledLine {
@@ -79,25 +72,11 @@ struct Classifier : nn::Module {
   }
 };
 
-void predict(const Session& session, const Settings& settings) {
-  const Vocabulary alphabet = session.saved_vocabulary("characters");
-  const Vocabulary classes = session.saved_vocabulary("classes");
-  Classifier model(alphabet.size(), classes.size(), settings);
-  session.load(model);
-
-  const NoGrad no_grad;
-  for (const std::string& line : read_sequences("-", session.accents())) {
-    const Tensor logits = model(pack({alphabet.encode(characters(line))}, {0}, session.device()));
-    const auto [chance, best] = max(softmax(logits, -1), -1);
-    fmt::print("{}\t{}\t{:.2f}\n", line, classes.tokens()[best.item<std::int64_t>()], chance.item<double>());
-  }
-}
-
-void train(Session& session, const Settings& settings, const Recipe& recipe) {
+void train(Session& session, const Settings& settings) {
   const std::vector<LabelledLine> lines = read_classes(settings.folder, session.accents());
-  const auto [training, held_out] = hold_out_a_tenth(lines.size());
+  const auto [learned, held_out] = hold_out_a_tenth(lines.size());
   Vocabulary alphabet({"\n"}), classes;
-  for (const std::int64_t index : training) alphabet.add(characters(lines[index].text));
+  for (const std::int64_t index : learned) alphabet.add(characters(lines[index].text));
   std::vector<Ids> inputs, targets;
   for (const auto& [text, label] : lines) {
     classes.add(label);
@@ -112,20 +91,34 @@ void train(Session& session, const Settings& settings, const Recipe& recipe) {
 
   const Device device = session.device();
   Classifier model(alphabet.size(), classes.size(), settings);
-  optim::AdamW optimizer(model.parameters(), {.lr = recipe.lr});
-  session.train(model, optimizer, training, [&](const Ids& batch) {
-    return Loss{cross_entropy(model(pack(inputs, batch, device)), pack(targets, batch, device).data()),
-                std::ssize(batch)};
-  });
+  model.to(device);
+  optim::AdamW optimizer(model.parameters(), {.lr = settings.recipe.lr});
+
+  Training training(session, model, optimizer, learned);
+  optimizer.set_schedule(optim::cosine_schedule(training.steps(), {.warmup_steps = training.warmup_steps()}));
+  while (training.begin_step()) {
+    const PackedSequence x = pack(inputs, training.batch(), device);
+    const Tensor y = pack(targets, training.batch(), device).data();
+
+    optimizer.zero_grad();
+    const Tensor loss = cross_entropy(model(x), y);
+    loss.backward();
+    training.average_gradients(y.numel());  // among processes, if mpirun started several
+    const Tensor norm = optim::clip_grad_norm_(model.parameters(), 1);
+    optimizer.step();
+
+    training.end_step(loss, norm, y.numel());
+  }
 
   // The baseline always answers with the class that is commonest in training.
   Ids counts(classes.size());
-  for (const std::int64_t index : training) ++counts[targets[index][0]];
+  for (const std::int64_t index : learned) ++counts[targets[index][0]];
   const std::int64_t majority = std::ranges::max_element(counts) - counts.begin();
 
+  model.eval();
   const NoGrad no_grad;
   double right = 0, baseline = 0;
-  for (const Ids& batch : batches_of(held_out, recipe.batch)) {
+  for (const Ids& batch : batches_of(held_out, settings.recipe.batch)) {
     const Tensor truth = pack(targets, batch, device).data();
     right += sum(argmax(model(pack(inputs, batch, device)), -1) == truth).item<double>();
     baseline += sum(truth == majority).item<double>();
@@ -135,11 +128,24 @@ void train(Session& session, const Settings& settings, const Recipe& recipe) {
              classes.tokens()[majority]);
 }
 
+void predict(const Session& session, const Settings& settings) {
+  const Vocabulary alphabet = session.saved_vocabulary("characters");
+  const Vocabulary classes = session.saved_vocabulary("classes");
+  Classifier model(alphabet.size(), classes.size(), settings);
+  session.load(model);
+
+  const NoGrad no_grad;
+  for (const std::string& line : read_sequences("-", session.accents())) {
+    const Tensor logits = model(pack({alphabet.encode(characters(line))}, {0}, session.device()));
+    const auto [chance, best] = max(softmax(logits, -1), -1);
+    fmt::print("{}\t{}\t{:.2f}\n", line, classes.tokens()[best.item<std::int64_t>()], chance.item<double>());
+  }
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
   Settings settings;
-  Recipe recipe{.epochs = 8, .batch = 64, .lr = 1e-2};
   Session session(
       argc, argv,
       {.name = "classify",
@@ -149,11 +155,11 @@ int main(int argc, char** argv) try {
                  {"--hidden", settings.hidden, "the size of the state"},
                  {"--layers", settings.layers, "recurrent layers", {1, 64}},
                  {"--dropout", settings.dropout, "the share dropped in training", {0, 0.9}}}},
-      recipe);
+      settings.recipe);
   if (session.wants_saved_model()) {
     predict(session, settings);
   } else {
-    train(session, settings, recipe);
+    train(session, settings);
   }
   session.finish();
 } catch (const std::exception& error) {

@@ -1,17 +1,11 @@
 // From spelling to sounds: a transformer encoder-decoder on packed words, decoding by beam search with a
 // cache.
 #include <fmt/core.h>
-#include <weft/autograd.hpp>
-#include <weft/creation.hpp>
-#include <weft/cross_entropy.hpp>
-#include <weft/nn/beam_search.hpp>
-#include <weft/nn/layers.hpp>
-#include <weft/nn/positions.hpp>
-#include <weft/nn/transformer.hpp>
+#include <weft/weft.hpp>
 
 #include <algorithm>
 
-#include "common/session.hpp"
+#include "common/training.hpp"
 #include "formats/dictionary.hpp"
 
 using namespace weft;
@@ -27,6 +21,7 @@ struct Settings {
   std::int64_t decoder_layers = 2;
   double dropout = 0;
   std::int64_t beams = 1;
+  Recipe recipe{.epochs = 8, .batch = 128, .lr = 3e-3, .warmup = 400};
 };
 
 struct Pronouncer : nn::Module {
@@ -102,6 +97,68 @@ std::vector<Strings> pronounce(const Pronouncer& model, const Strings& words, st
   return answers;
 }
 
+void train(Session& session, const Settings& settings) {
+  const std::vector<DictionaryEntry> entries = read_dictionary(settings.dictionary, session.accents());
+  const auto [learned, held_out] = hold_out_a_tenth(entries.size());
+  Vocabulary letters({"\n"}), sounds({"\n"});
+  for (const auto& [word, pronunciations] : entries) {
+    letters.add(characters(word));
+    for (const Strings& pronunciation : pronunciations) sounds.add(pronunciation);
+  }
+  session.keep_vocabulary("letters", letters);
+  session.keep_vocabulary("sounds", sounds);
+  fmt::print("words: {}, letters: {}, sounds: {}\n", entries.size(), letters.size() - 1, sounds.size() - 1);
+
+  Pronouncer model(letters, sounds, settings);
+  // The decoder reads the sounds so far, to predict each next one and then the boundary.
+  std::vector<Ids> spellings, inputs, targets;
+  for (const std::int64_t index : learned) {
+    for (const Strings& pronunciation : entries[index].pronunciations) {
+      spellings.push_back(model.spell(entries[index].word));
+      inputs.push_back(after_boundary(sounds.encode(pronunciation)));
+      targets.push_back(before_boundary(sounds.encode(pronunciation)));
+    }
+  }
+  session.keep_data(spellings);
+  session.keep_data(targets);
+
+  const Device device = session.device();
+  model.to(device);
+  optim::AdamW optimizer(model.parameters(),
+                         {.lr = settings.recipe.lr, .betas = {0.9, 0.98}, .weight_decay = 0.05});
+
+  Training training(session, model, optimizer, all_of(spellings.size()));
+  optimizer.set_schedule(optim::cosine_schedule(training.steps(), {.warmup_steps = training.warmup_steps()}));
+  while (training.begin_step()) {
+    const PackedSequence spelled = pack(spellings, training.batch(), device);
+    const PackedSequence heard = pack(inputs, training.batch(), device);
+    const Tensor y = pack(targets, training.batch(), device).data();
+
+    optimizer.zero_grad();
+    const PackedSequence logits = model.decode(heard, model.encode(spelled));
+    const Tensor loss = cross_entropy(logits.data(), y, {.label_smoothing = 0.1});
+    loss.backward();
+    training.average_gradients(y.numel());  // among processes, if mpirun started several
+    const Tensor norm = optim::clip_grad_norm_(model.parameters(), 1);
+    optimizer.step();
+
+    training.end_step(loss, norm, y.numel());
+  }
+
+  // A word is right if it matches any of its pronunciations.
+  model.eval();
+  Strings asked;
+  for (const std::int64_t index : held_out) asked.push_back(entries[index].word);
+  const std::vector<Strings> answers = pronounce(model, asked, settings.beams, device);
+  double wrong = 0;
+  for (std::size_t i = 0; i < asked.size(); ++i) {
+    const bool is_right = std::ranges::count(entries[held_out[i]].pronunciations, answers[i]) > 0;
+    wrong += is_right ? 0 : 1;
+    if (i < 8) fmt::print("{:<5}  {}  {}\n", is_right ? "right" : "wrong", asked[i], join(answers[i], " "));
+  }
+  fmt::print("word error rate: {:.2f}\n", 100 * wrong / static_cast<double>(asked.size()));
+}
+
 void predict(const Session& session, const Settings& settings) {
   Pronouncer model(session.saved_vocabulary("letters"), session.saved_vocabulary("sounds"), settings);
   session.load(model);
@@ -122,57 +179,10 @@ void predict(const Session& session, const Settings& settings) {
     fmt::print("{}{}{}\n", asked[i], knows_spaces ? '\t' : ' ', join(answers[i], " "));
 }
 
-void train(Session& session, const Settings& settings, const Recipe& recipe) {
-  const std::vector<DictionaryEntry> entries = read_dictionary(settings.dictionary, session.accents());
-  const auto [training, held_out] = hold_out_a_tenth(entries.size());
-  Vocabulary letters({"\n"}), sounds({"\n"});
-  for (const auto& [word, pronunciations] : entries) {
-    letters.add(characters(word));
-    for (const Strings& pronunciation : pronunciations) sounds.add(pronunciation);
-  }
-  session.keep_vocabulary("letters", letters);
-  session.keep_vocabulary("sounds", sounds);
-  fmt::print("words: {}, letters: {}, sounds: {}\n", entries.size(), letters.size() - 1, sounds.size() - 1);
-
-  Pronouncer model(letters, sounds, settings);
-  std::vector<Ids> spellings, inputs, targets;
-  for (const std::int64_t index : training) {
-    for (const Strings& pronunciation : entries[index].pronunciations) {
-      spellings.push_back(model.spell(entries[index].word));
-      inputs.push_back(after_boundary(sounds.encode(pronunciation)));
-      targets.push_back(before_boundary(sounds.encode(pronunciation)));
-    }
-  }
-
-  session.keep_data(spellings);
-  session.keep_data(targets);
-  const Device device = session.device();
-  optim::AdamW optimizer(model.parameters(), {.lr = recipe.lr, .betas = {0.9, 0.98}, .weight_decay = 0.05});
-  session.train(model, optimizer, all_of(spellings.size()), [&](const Ids& batch) {
-    const Tensor logits =
-        model.decode(pack(inputs, batch, device), model.encode(pack(spellings, batch, device))).data();
-    return Loss{cross_entropy(logits, pack(targets, batch, device).data(), {.label_smoothing = 0.1}),
-                logits.size(0)};
-  });
-
-  // A word is right if it matches any of its pronunciations.
-  Strings asked;
-  for (const std::int64_t index : held_out) asked.push_back(entries[index].word);
-  const std::vector<Strings> answers = pronounce(model, asked, settings.beams, device);
-  double wrong = 0;
-  for (std::size_t i = 0; i < asked.size(); ++i) {
-    const bool is_right = std::ranges::count(entries[held_out[i]].pronunciations, answers[i]) > 0;
-    wrong += is_right ? 0 : 1;
-    if (i < 8) fmt::print("{:<5}  {}  {}\n", is_right ? "right" : "wrong", asked[i], join(answers[i], " "));
-  }
-  fmt::print("word error rate: {:.2f}\n", 100 * wrong / static_cast<double>(asked.size()));
-}
-
 }  // namespace
 
 int main(int argc, char** argv) try {
   Settings settings;
-  Recipe recipe{.epochs = 8, .batch = 128, .lr = 3e-3, .warmup = 400};
   Session session(
       argc, argv,
       {.name = "g2p",
@@ -184,11 +194,11 @@ int main(int argc, char** argv) try {
                  {"--decoder-layers", settings.decoder_layers, "layers over the sounds", {1, 64}},
                  {"--dropout", settings.dropout, "the share dropped in training", {0, 0.9}}},
        .sampling = {{"--beams", settings.beams, "pronunciations to follow at once; 1 is greedy", {1, 1000}}}},
-      recipe);
+      settings.recipe);
   if (session.wants_saved_model()) {
     predict(session, settings);
   } else {
-    train(session, settings, recipe);
+    train(session, settings);
   }
   session.finish();
 } catch (const std::exception& error) {

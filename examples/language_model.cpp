@@ -1,21 +1,12 @@
 // Learns running text character by character, with a transformer or an LSTM, and writes more of it.
 #include <fmt/core.h>
-#include <weft/autograd.hpp>
-#include <weft/creation.hpp>
-#include <weft/cross_entropy.hpp>
-#include <weft/matmul.hpp>
-#include <weft/nn/layers.hpp>
-#include <weft/nn/positions.hpp>
-#include <weft/nn/recurrent.hpp>
-#include <weft/nn/sampling.hpp>
-#include <weft/nn/transformer.hpp>
-#include <weft/views.hpp>
+#include <weft/weft.hpp>
 
 #include <algorithm>
 #include <cmath>
 #include <span>
 
-#include "common/session.hpp"
+#include "common/training.hpp"
 
 using namespace weft;
 using namespace examples;
@@ -36,7 +27,7 @@ struct Settings {
   std::int64_t length = 400;
   double temperature = 0.8;
   std::int64_t top_k = 200;
-  Recipe recipe{.steps = 2000, .batch = 12, .lr = 1e-3, .warmup = 100, .final_lr_factor = 0.1};
+  Recipe recipe{.steps = 2000, .batch = 12, .lr = 1e-3, .warmup = 100};
 };
 
 // Up to `length` tokens from each start.
@@ -184,9 +175,15 @@ std::unique_ptr<LanguageModel> make_model(const Vocabulary& vocabulary, const Se
   return std::make_unique<Gpt>(vocabulary.size(), settings);
 }
 
-Loss loss_of(LanguageModel& model, Text text, const Ids& starts, std::int64_t context, Device device) {
-  const Tensor logits = model(windows(text.first(text.size() - 1), starts, context, device));
-  return {cross_entropy(logits, windows(text.subspan(1), starts, context, device).data()), logits.size(0)};
+// Windows of a text, and the token after each of theirs.
+struct Batch {
+  PackedSequence x;
+  Tensor y;
+};
+
+Batch batch_at(Text text, const Ids& starts, std::int64_t context, Device device) {
+  return {windows(text.first(text.size() - 1), starts, context, device),
+          windows(text.subspan(1), starts, context, device).data()};
 }
 
 // The mean over every token but the first, each predicted once.
@@ -198,8 +195,8 @@ double held_out_loss(LanguageModel& model, Text text, std::int64_t context, Devi
   model.restart(lane_count);
   double total = 0;
   for (std::int64_t offset = 0; offset < spacing; offset += context) {
-    const Loss loss = loss_of(model, text, lanes(lane_count, spacing, offset), context, device);
-    total += loss.mean.item<double>() * static_cast<double>(loss.tokens);
+    const auto [x, y] = batch_at(text, lanes(lane_count, spacing, offset), context, device);
+    total += cross_entropy(model(x), y, {.reduction = Reduction::sum}).item<double>();
   }
   return total / static_cast<double>(size);
 }
@@ -233,20 +230,36 @@ void train(Session& session, const Settings& settings) {
   session.keep_vocabulary("characters", vocabulary);
   session.keep_data(text);
   fmt::print("characters: {}, distinct: {}\n", text.size(), vocabulary.size());
-  const Text training = Text(text).first(text.size() * 9 / 10);
-  const Text held_out = Text(text).subspan(training.size());
+  const Text learned = Text(text).first(text.size() * 9 / 10);
+  const Text held_out = Text(text).subspan(learned.size());
 
+  const Device device = session.device();
   const std::unique_ptr<LanguageModel> model = make_model(vocabulary, settings);
+  model->to(device);
+  // Only matrices decay.
   std::vector<Tensor> matrices, vectors;
   for (const Tensor& parameter : model->parameters())
     (parameter.dim() == 2 ? matrices : vectors).push_back(parameter);
   optim::AdamW optimizer(matrices, {.lr = settings.recipe.lr, .betas = {0.9, 0.99}, .weight_decay = 0.1});
   optimizer.add_param_group(vectors, {.weight_decay = 0});
 
-  const Device device = session.device();
-  session.train(*model, optimizer, [&](std::int64_t step) {
-    return loss_of(*model, training, model->starts(step, std::ssize(training) - 1), settings.context, device);
-  });
+  Training training(session, *model, optimizer);
+  optimizer.set_schedule(optim::cosine_schedule(
+      training.steps(), {.warmup_steps = training.warmup_steps(), .final_factor = 0.1}));
+  while (training.begin_step()) {
+    const Ids starts = model->starts(optimizer.steps(), std::ssize(learned) - 1);
+    const auto [x, y] = batch_at(learned, starts, settings.context, device);
+
+    optimizer.zero_grad();
+    const Tensor loss = cross_entropy((*model)(x), y);
+    loss.backward();
+    const Tensor norm = optim::clip_grad_norm_(model->parameters(), 1);
+    optimizer.step();
+
+    training.end_step(loss, norm, y.numel());
+  }
+
+  model->eval();
   fmt::print("held-out loss: {:.4f}\n\n", held_out_loss(*model, held_out, settings.context, device));
   write_sample(*model, vocabulary, settings, device);
 }

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "common/session.hpp"
+#include "common/training.hpp"
 #include "formats/sound.hpp"
 
 using namespace weft;
@@ -20,6 +20,7 @@ struct Settings {
   std::int64_t layers = 2;
   double dropout = 0.1;
   std::int64_t beams = 1;
+  Recipe recipe{.epochs = 15, .batch = 16, .lr = 3e-3};
 };
 
 // A frame is 25 ms of sound, and one starts every 10 ms.
@@ -138,6 +139,69 @@ std::int64_t edit_distance(const Ids& a, const Ids& b) {
   return row.back();
 }
 
+void train(Session& session, const Settings& settings) {
+  std::vector<SpokenDigit> learned, test;
+  for (SpokenDigit& recording : read_spoken_digits(settings.folder)) {
+    session.keep_data(recording.samples);
+    session.keep_data(Ids{recording.digit, recording.take});
+    (recording.take < 5 ? test : learned).push_back(std::move(recording));
+  }
+  if (learned.empty() || test.empty()) {
+    throw std::runtime_error(
+        fmt::format("{}: expected .wav files of takes 0 to 4, to score on, and of later takes, "
+                    "to train on, but got {} and {}",
+                    settings.folder, test.size(), learned.size()));
+  }
+  fmt::print("recordings: {} to train on, {} to score on\n", learned.size(), test.size());
+
+  const Device device = session.device();
+  Recogniser model(settings);
+  model.to(device);
+  std::vector<Tensor> frames;
+  frames.reserve(learned.size());
+  for (const SpokenDigit& recording : learned) frames.push_back(model.log_mel(recording.samples));
+  model.feature_mean = mean(cat(frames), 0);
+  model.feature_deviation = clamp(weft::std(cat(frames), 0, {.correction = 0}), 1e-3);
+  optim::AdamW optimizer(model.parameters(), {.lr = settings.recipe.lr});
+
+  // Each epoch has strings of its own. They follow from its number, so a resumed run gets the same.
+  const auto first_seed = randint(INT32_MAX, {1}).item<std::int64_t>();
+  Training training(session, model, optimizer, all_of(deal_strings(learned.size(), first_seed).size()));
+  optimizer.set_schedule(optim::cosine_schedule(training.steps(), {.warmup_steps = training.warmup_steps()}));
+  while (training.begin_step()) {
+    const std::vector<Ids> strings = deal_strings(learned.size(), first_seed + training.epoch());
+    std::vector<Tensor> features;
+    std::vector<Ids> digits;
+    for (const std::int64_t item : training.batch()) {
+      const Utterance utterance = joined(learned, strings[item]);
+      features.push_back(model.log_mel(utterance.samples));
+      digits.push_back(utterance.digits);
+    }
+    const PackedSequence targets = pack(digits, all_of(digits.size()), device);
+    const std::int64_t tokens = targets.layout().tokens();
+
+    optimizer.zero_grad();
+    const Tensor total = ctc_loss(model(features), targets,
+                                  {.blank = blank, .reduction = Reduction::sum, .zero_infinity = true});
+    const Tensor loss = total / tokens;
+    loss.backward();
+    training.average_gradients(tokens);  // among processes, if mpirun started several
+    const Tensor norm = optim::clip_grad_norm_(model.parameters(), 1);
+    optimizer.step();
+
+    training.end_step(loss, norm, tokens);
+  }
+
+  model.eval();
+  std::int64_t errors = 0;
+  for (const Ids& string : deal_strings(test.size(), 0)) {
+    const Utterance utterance = joined(test, string);
+    errors += edit_distance(model.transcribe(utterance.samples, settings.beams), utterance.digits);
+  }
+  fmt::print("digit error rate: {:.2f}\n",
+             100 * static_cast<double>(errors) / static_cast<double>(test.size()));
+}
+
 void predict(const Session& session, const Settings& settings) {
   Recogniser model(settings);
   session.load(model);
@@ -149,63 +213,10 @@ void predict(const Session& session, const Settings& settings) {
   }
 }
 
-void train(Session& session, const Settings& settings, const Recipe& recipe) {
-  std::vector<SpokenDigit> training, test;
-  for (SpokenDigit& recording : read_spoken_digits(settings.folder)) {
-    session.keep_data(recording.samples);
-    session.keep_data(Ids{recording.digit, recording.take});
-    (recording.take < 5 ? test : training).push_back(std::move(recording));
-  }
-  if (training.empty() || test.empty()) {
-    throw std::runtime_error(
-        fmt::format("{}: expected .wav files of takes 0 to 4, to score on, and of later takes, "
-                    "to train on, but got {} and {}",
-                    settings.folder, test.size(), training.size()));
-  }
-  fmt::print("recordings: {} to train on, {} to score on\n", training.size(), test.size());
-
-  Recogniser model(settings);
-  std::vector<Tensor> frames;
-  frames.reserve(training.size());
-  for (const SpokenDigit& recording : training) frames.push_back(model.log_mel(recording.samples));
-  model.feature_mean = mean(cat(frames), 0);
-  model.feature_deviation = clamp(weft::std(cat(frames), 0, {.correction = 0}), 1e-3);
-
-  // Each epoch has strings of its own. They follow from the step, so a resumed run gets the same.
-  const auto first_seed = randint(INT32_MAX, {1}).item<std::int64_t>();
-  const Ids items = all_of(deal_strings(training.size(), first_seed).size());
-  const std::int64_t steps_per_epoch = std::ssize(batches_of(items, recipe.batch));
-  optim::AdamW optimizer(model.parameters(), {.lr = recipe.lr});
-  session.train(model, optimizer, items, [&](const Ids& batch) {
-    const std::vector<Ids> strings =
-        deal_strings(training.size(), first_seed + optimizer.steps() / steps_per_epoch);
-    std::vector<Tensor> features;
-    std::vector<Ids> digits;
-    for (const std::int64_t item : batch) {
-      const Utterance utterance = joined(training, strings[item]);
-      features.push_back(model.log_mel(utterance.samples));
-      digits.push_back(utterance.digits);
-    }
-    const PackedSequence targets = pack(digits, all_of(digits.size()), session.device());
-    const Tensor total = ctc_loss(model(features), targets,
-                                  {.blank = blank, .reduction = Reduction::sum, .zero_infinity = true});
-    return Loss{total / targets.layout().tokens(), targets.layout().tokens()};
-  });
-
-  std::int64_t errors = 0;
-  for (const Ids& string : deal_strings(test.size(), 0)) {
-    const Utterance utterance = joined(test, string);
-    errors += edit_distance(model.transcribe(utterance.samples, settings.beams), utterance.digits);
-  }
-  fmt::print("digit error rate: {:.2f}\n",
-             100 * static_cast<double>(errors) / static_cast<double>(test.size()));
-}
-
 }  // namespace
 
 int main(int argc, char** argv) try {
   Settings settings;
-  Recipe recipe{.epochs = 15, .batch = 16, .lr = 3e-3};
   Session session(
       argc, argv,
       {.name = "speech",
@@ -216,11 +227,11 @@ int main(int argc, char** argv) try {
                  {"--layers", settings.layers, "LSTM layers", {1, 64}},
                  {"--dropout", settings.dropout, "the share dropped in training", {0, 0.9}}},
        .sampling = {{"--beams", settings.beams, "prefixes kept while decoding; 1 is greedy", {1, 1000}}}},
-      recipe);
+      settings.recipe);
   if (session.wants_saved_model()) {
     predict(session, settings);
   } else {
-    train(session, settings, recipe);
+    train(session, settings);
   }
   session.finish();
 } catch (const std::exception& error) {

@@ -1,19 +1,11 @@
 // Tags each word with its part of speech or its entity, reading packed sentences in both directions.
 #include <fmt/core.h>
-#include <weft/autograd.hpp>
-#include <weft/cross_entropy.hpp>
-#include <weft/nn/crf.hpp>
-#include <weft/nn/layers.hpp>
-#include <weft/nn/sampling.hpp>
-#include <weft/nn/transformer.hpp>
-#include <weft/reductions.hpp>
-#include <weft/views.hpp>
+#include <weft/weft.hpp>
 
 #include <algorithm>
 #include <array>
 
-#include "common/recurrent.hpp"
-#include "common/session.hpp"
+#include "common/training.hpp"
 #include "formats/tagged_text.hpp"
 
 using namespace weft;
@@ -29,6 +21,7 @@ struct Settings {
   std::int64_t heads = 4;
   double dropout = 0.3;
   bool crf = false;
+  Recipe recipe{.epochs = 10, .batch = 32, .lr = 5e-3};
 };
 
 // A word is the sum of its features. Each starts with its kind, and the kind alone stands for a rare one.
@@ -84,9 +77,10 @@ struct Tagger : nn::Module {
                                         .rotary = true,
                                         .rotary_base = 100});
     } else {
-      rnn = recurrent_layer(
-          settings.model, settings.width, settings.width,
-          {.num_layers = settings.layers, .dropout = settings.dropout, .bidirectional = true});
+      const nn::RecurrentOptions options{
+          .num_layers = settings.layers, .dropout = settings.dropout, .bidirectional = true};
+      if (settings.model == "lstm") rnn = nn::LSTM(settings.width, settings.width, options);
+      if (settings.model == "gru") rnn = nn::GRU(settings.width, settings.width, options);
     }
     if (settings.crf) crf.emplace(tags.size());
   }
@@ -145,6 +139,50 @@ Strings tag(const Tagger& model, const std::vector<TaggedSentence>& sentences, D
   return model.tags.decode(answers);
 }
 
+void train(Session& session, const Settings& settings) {
+  const std::vector<TaggedSentence> sentences = read_tagged(settings.training_file, session.accents());
+  const std::vector<TaggedSentence> test = read_tagged(settings.test_file, session.accents());
+  Vocabulary tags;
+  for (const TaggedSentence& sentence : sentences) tags.add(sentence.tags);
+  Tagger model(common_features(sentences), tags, settings);
+  session.keep_vocabulary("features", model.features);
+  session.keep_vocabulary("tags", tags);
+  fmt::print("sentences: {}, features: {}, tags: {}\n", sentences.size(), model.features.size(), tags.size());
+
+  std::vector<Ids> inputs, targets;
+  for (const TaggedSentence& sentence : sentences) {
+    inputs.push_back(model.encode(sentence.words));
+    targets.push_back(tags.encode(sentence.tags));
+  }
+  session.keep_data(inputs);
+  session.keep_data(targets);
+
+  const Device device = session.device();
+  model.to(device);
+  optim::AdamW optimizer(model.parameters(), {.lr = settings.recipe.lr});
+
+  Training training(session, model, optimizer, all_of(sentences.size()));
+  optimizer.set_schedule(optim::cosine_schedule(training.steps(), {.warmup_steps = training.warmup_steps()}));
+  while (training.begin_step()) {
+    const PackedSequence x = pack(inputs, training.batch(), device);
+    const PackedSequence y = pack(targets, training.batch(), device);
+
+    optimizer.zero_grad();
+    const Tensor loss = model.loss(x, y);
+    loss.backward();
+    training.average_gradients(y.layout().tokens());  // among processes, if mpirun started several
+    const Tensor norm = optim::clip_grad_norm_(model.parameters(), 1);
+    optimizer.step();
+
+    training.end_step(loss, norm, y.layout().tokens());
+  }
+
+  model.eval();
+  const Strings answers = tag(model, test, device);
+  fmt::print("accuracy: {:.2f}\n", accuracy(test, answers));
+  if (const std::optional<double> f1 = span_f1(test, answers)) fmt::print("span F1: {:.2f}\n", *f1);
+}
+
 void predict(const Session& session, const Settings& settings) {
   Tagger model(session.saved_vocabulary("features"), session.saved_vocabulary("tags"), settings);
   session.load(model);
@@ -156,40 +194,10 @@ void predict(const Session& session, const Settings& settings) {
   }
 }
 
-void train(Session& session, const Settings& settings, const Recipe& recipe) {
-  const std::vector<TaggedSentence> training = read_tagged(settings.training_file, session.accents());
-  const std::vector<TaggedSentence> test = read_tagged(settings.test_file, session.accents());
-  Vocabulary tags;
-  for (const TaggedSentence& sentence : training) tags.add(sentence.tags);
-  Tagger model(common_features(training), tags, settings);
-  session.keep_vocabulary("features", model.features);
-  session.keep_vocabulary("tags", tags);
-  fmt::print("sentences: {}, features: {}, tags: {}\n", training.size(), model.features.size(), tags.size());
-
-  std::vector<Ids> inputs, targets;
-  for (const TaggedSentence& sentence : training) {
-    inputs.push_back(model.encode(sentence.words));
-    targets.push_back(tags.encode(sentence.tags));
-  }
-  session.keep_data(inputs);
-  session.keep_data(targets);
-  const Device device = session.device();
-  optim::AdamW optimizer(model.parameters(), {.lr = recipe.lr});
-  session.train(model, optimizer, all_of(training.size()), [&](const Ids& batch) {
-    const PackedSequence truth = pack(targets, batch, device);
-    return Loss{model.loss(pack(inputs, batch, device), truth), truth.layout().tokens()};
-  });
-
-  const Strings answers = tag(model, test, device);
-  fmt::print("accuracy: {:.2f}\n", accuracy(test, answers));
-  if (const std::optional<double> f1 = span_f1(test, answers)) fmt::print("span F1: {:.2f}\n", *f1);
-}
-
 }  // namespace
 
 int main(int argc, char** argv) try {
   Settings settings;
-  Recipe recipe{.epochs = 10, .batch = 32, .lr = 5e-3};
   Session session(argc, argv,
                   {.name = "tagger",
                    .description = "Learns to tag words. With --load, tags standard input: a sentence a line, "
@@ -203,11 +211,11 @@ int main(int argc, char** argv) try {
                              {"--heads", settings.heads, "the transformer's attention heads"},
                              {"--dropout", settings.dropout, "the share dropped in training", {0, 0.9}},
                              {"--crf", settings.crf, "choose a sentence's tags together, with a CRF"}}},
-                  recipe);
+                  settings.recipe);
   if (session.wants_saved_model()) {
     predict(session, settings);
   } else {
-    train(session, settings, recipe);
+    train(session, settings);
   }
   session.finish();
 } catch (const std::exception& error) {

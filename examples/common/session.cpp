@@ -8,15 +8,10 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <filesystem>
 #include <system_error>
 
 #include "processes.hpp"
 
-#ifdef __linux__
-#include <sched.h>
-#include <unistd.h>
-#endif
 #ifdef WEFT_WITH_CUDA
 #include <weft/cuda.hpp>
 #endif
@@ -36,36 +31,19 @@ weft::Device device_named(const std::string& name, [[maybe_unused]] int local_ra
 #endif
 }
 
-Flags flags_of(Recipe& recipe, std::int64_t& seed) {
+Flags flags_of(Recipe& recipe) {
   return {recipe.steps > 0 ? Flag{"--steps", recipe.steps, "training steps", {1, 1e9}}
                            : Flag{"--epochs", recipe.epochs, "passes over the data"},
           {"--batch", recipe.batch, "sequences in a batch"},
           {"--lr", recipe.lr, "the peak learning rate", {0, 10}},
           {"--warmup", recipe.warmup, "steps to reach that rate", {0, 1e9}},
-          {"--seed", seed, "for the split, the weights, the batches and samples", {0, 1e15}}};
-}
-
-bool has_cores_of_its_own() {
-#ifdef __linux__
-  cpu_set_t own{}, parents{};
-  sched_getaffinity(0, sizeof own, &own);
-  sched_getaffinity(getppid(), sizeof parents, &parents);
-  return !CPU_EQUAL(&own, &parents);
-#else
-  return false;
-#endif
-}
-
-// The processes on a machine share its cores out, unless mpirun has bound each to cores of its own.
-int share_of_threads(const World& world) {
-  if (has_cores_of_its_own() || std::getenv("OMP_NUM_THREADS") != nullptr) return weft::num_threads();
-  return std::max((weft::num_threads() + world.local_rank()) / world.local_size(), 1);
+          {"--seed", recipe.seed, "for the split, the weights, the batches and samples", {0, 1e15}}};
 }
 
 }  // namespace
 
 Session::Session(int argc, char** argv, Command command, Recipe& recipe)
-    : command_(std::move(command)), recipe_(recipe), saved_flags_(flags_of(recipe, seed_)) {
+    : command_(std::move(command)), recipe_(recipe), saved_flags_(flags_of(recipe)) {
   std::int64_t threads = weft::num_threads();
   std::string device = "cpu";
   std::string precision = "highest";
@@ -98,11 +76,10 @@ Session::Session(int argc, char** argv, Command command, Recipe& recipe)
   }
   if (precision == "high") weft::set_float32_matmul_precision(weft::Precision::high);
   if (precision == "medium") weft::set_float32_matmul_precision(weft::Precision::medium);
-  weft::manual_seed(seed_);
+  weft::manual_seed(recipe.seed);
   processes_ = std::make_unique<Processes>();
-  if (processes_->world && !is_set("--threads")) threads = share_of_threads(*processes_->world);
-  weft::set_num_threads(static_cast<int>(threads));
-  device_ = device_named(device, processes_->world ? processes_->world->local_rank() : 0);
+  weft::set_num_threads(is_set("--threads") ? static_cast<int>(threads) : processes_->share_of_threads());
+  device_ = device_named(device, processes_->local_rank());
   // The first process speaks for all.
   if (processes_->rank() > 0 && std::freopen("/dev/null", "w", stdout) == nullptr) {
     throw std::system_error(errno, std::generic_category(), "cannot open /dev/null");
@@ -192,15 +169,20 @@ void Session::load(weft::nn::Module& model) const {
   model.eval();
 }
 
-std::string describe(const std::exception& error) {
-  const bool is_memory = dynamic_cast<const std::bad_alloc*>(&error) != nullptr;
-  return is_memory ? "out of memory; try a smaller model or --batch" : error.what();
+void Session::resume(weft::nn::Module& model, weft::optim::Optimizer& optimizer) {
+  const std::string digest = fmt::format("{:016x}", digest_);
+  metadata_.try_emplace("digest", digest);  // the first release's checkpoints have none
+  keep("digest", digest, "contents differ");
+  if (!files_.resume.empty()) weft::nn::load_checkpoint(path_of(files_.resume), model, optimizer);
 }
 
-int fail(const std::exception& error) {
-  std::fflush(stdout);
-  std::fputs(("error: " + describe(error) + "\n").c_str(), stderr);
-  return 1;
+void Session::save(const weft::nn::Module& model, const weft::optim::Optimizer& optimizer) {
+  if (processes_->rank() > 0) return;
+  if (checkpoint_path().empty()) spare_checkpoint_ = claim_fresh_checkpoint(command_.name + "-interrupted");
+  metadata_["example"] = command_.name;
+  for (const Flag& flag : saved_flags_) metadata_[flag.name] = flag.get();
+  std::erase_if(metadata_, [](const auto& entry) { return entry.first.starts_with("weft."); });
+  weft::nn::save_checkpoint(path_of(checkpoint_path()), model, optimizer, metadata_);
 }
 
 }  // namespace examples

@@ -1,24 +1,19 @@
-// What the examples share: flags, the device, saved models and the training loop.
+// One run of an example: its command line, its device, and what a checkpoint holds beside the weights.
 #pragma once
 
-#include <weft/nn/batcher.hpp>
 #include <weft/nn/module.hpp>
 #include <weft/optim/optimizer.hpp>
-#include <weft/random.hpp>
 
 #include <bit>
-#include <exception>
-#include <functional>
 #include <memory>
 #include <optional>
 
-#include "batches.hpp"
 #include "flags.hpp"
 #include "outputs.hpp"
+#include "vocabulary.hpp"
 
 namespace examples {
 
-class Progress;
 struct Processes;
 
 struct Command {
@@ -29,26 +24,18 @@ struct Command {
   Flags sampling{};
 };
 
-/// Give `epochs` or `steps`. The rate warms up, then falls on a cosine; gradients are clipped to norm 1.
+/// The defaults of the flags that every example has. Give `epochs` or `steps`.
 struct Recipe {
   std::int64_t epochs = 0;
   std::int64_t steps = 0;
   std::int64_t batch = 0;
   double lr = 0;
   std::int64_t warmup = 0;
-  double final_lr_factor = 0;
-};
-
-/// A batch's mean loss, and the number of terms in that mean.
-struct Loss {
-  weft::Tensor mean;
-  std::int64_t tokens = 0;
+  std::int64_t seed = 0;
 };
 
 class Session {
  public:
-  using LossAt = std::function<Loss(std::int64_t step)>;
-
   /// Reads the command line into the variables of `command` and into `recipe`, and seeds the generator.
   Session(int argc, char** argv, Command command, Recipe& recipe);
   ~Session();
@@ -66,6 +53,8 @@ class Session {
   /// Whether `--load` asks for a saved model's output, with no training.
   bool wants_saved_model() const { return !files_.load.empty(); }
   Vocabulary saved_vocabulary(const std::string& name) const;
+
+  /// Gives the model the saved weights, on the device and in evaluation mode.
   void load(weft::nn::Module& model) const;
 
   /// Stores a vocabulary in every checkpoint. Refuses to resume with another.
@@ -84,41 +73,23 @@ class Session {
     }
   }
 
-  /// Trains for `epochs` on shuffled batches of the given items, and leaves the model in evaluation mode.
-  /// Under mpirun each process takes a share of every batch, and only the first returns.
-  void train(weft::nn::Module& model, weft::optim::Optimizer& optimizer, const Ids& items,
-             const std::function<Loss(const Ids& batch)>& loss_of);
-
-  /// The same for `steps` steps, in one process, for a task that makes its own batches.
-  void train(weft::nn::Module& model, weft::optim::Optimizer& optimizer, const LossAt& loss_at);
-
   /// Ends a run that went well: makes sure that its output was written, and drops an unasked checkpoint.
   void finish();
 
  private:
-  struct Step {
-    double loss;
-    double lr;
-    std::int64_t tokens;
-  };
+  friend class Training;
 
+  void check_files() const;
+  void restore_flags();
   const std::string& saved_path() const { return wants_saved_model() ? files_.load : files_.resume; }
   const std::string& saved(const std::string& key) const;
   void keep(const std::string& key, const std::string& value, const std::string& complaint);
-  void check_files() const;
-  void restore_flags();
+  void resume(weft::nn::Module& model, weft::optim::Optimizer& optimizer);
   const std::string& checkpoint_path() const { return files_.save.empty() ? spare_checkpoint_ : files_.save; }
   void save(const weft::nn::Module& model, const weft::optim::Optimizer& optimizer);
-  void save_on_the_way(const weft::nn::Module& model, const weft::optim::Optimizer& optimizer,
-                       const Progress& progress);
-  Step take_step(const std::vector<weft::Tensor>& parameters, weft::optim::Optimizer& optimizer,
-                 const LossAt& loss_at);
-  void run(weft::nn::Module& model, weft::optim::Optimizer& optimizer, std::int64_t steps,
-           const LossAt& loss_at);
 
   Command command_;
   Recipe& recipe_;
-  std::int64_t seed_ = 0;
   Files files_;
   std::string spare_checkpoint_;  ///< stands in for --save until the run has ended well
   double save_every_ = 60;
@@ -126,15 +97,8 @@ class Session {
   Strings given_;
   weft::Metadata metadata_;
   std::uint64_t digest_ = 1;
-  std::optional<weft::nn::Batcher> batcher_;
-  weft::RandomState random_after_step_;
   std::optional<weft::Device> device_;
   std::unique_ptr<Processes> processes_;
 };
-
-std::string describe(const std::exception& error);
-
-/// Reports an error in one line, and gives the exit status.
-int fail(const std::exception& error);
 
 }  // namespace examples

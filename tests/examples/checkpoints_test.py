@@ -1,9 +1,11 @@
 """Stops and resumes the examples, and checks that they lose no work and destroy no file."""
 
 import fcntl
+import json
 import os
 import resource
 import signal
+import struct
 import subprocess
 import unittest
 from pathlib import Path
@@ -200,6 +202,17 @@ class Checkpoints(ExampleCase):
         )
         self.assertRegex(result.stderr, r"cannot write log.csv; .* --resume model\n")
         self.assertIn("30/30", self.output(small("char_rnn", "--resume model")))
+
+    def test_a_loss_that_is_not_finite_leaves_the_checkpoint_as_it_is(self) -> None:
+        self.output(small("char_rnn", "--epochs 1 --save model"))
+        model = bytearray(Path("model").read_bytes())
+        data_start = 8 + int.from_bytes(model[:8], "little")
+        bias_start = json.loads(model[8:data_start])["head.bias"]["data_offsets"][0]
+        struct.pack_into("<2f", model, data_start + bias_start, 3e38, -3e38)  # their difference overflows
+        Path("model").write_bytes(model)
+        before = contents()
+        self.assert_refused("char_rnn words.txt --resume model --epochs 2 --save-every 0", "inf at step 16")
+        self.assertEqual(contents(), before)
 
     @unittest.skipUnless(MPIRUN, "weft-mpi is not built")
     def test_each_process_has_its_own_dropout_and_resumes_with_it(self) -> None:
