@@ -56,7 +56,7 @@ struct CharRnn : nn::Module {
 
 CharRnn train(Session& session, const Settings& settings) {
   // Number the characters. The line "cat" is read as "\ncat", to predict "cat\n".
-  const Strings lines = read_sequences(settings.file, session.accents());
+  const Strings lines = read_sequences(settings.file, session.text_form());
   const auto [learned, held_out] = hold_out_a_tenth(lines.size());
   Vocabulary alphabet({"\n"});
   std::vector<Ids> inputs, targets;

@@ -27,7 +27,7 @@ struct LabelledLine {
 };
 
 // The distinct lines of each NAME.txt in a folder, labelled NAME.
-std::vector<LabelledLine> read_classes(const std::string& folder, Accents accents) {
+std::vector<LabelledLine> read_classes(const std::string& folder, TextForm form) {
   if (!std::filesystem::is_directory(path_of(folder))) throw std::runtime_error(folder + " is not a folder");
   std::set<std::filesystem::path> files;
   for (const auto& entry : std::filesystem::directory_iterator(path_of(folder))) {
@@ -40,7 +40,7 @@ std::vector<LabelledLine> read_classes(const std::string& folder, Accents accent
   }
   std::vector<LabelledLine> lines;
   for (const std::filesystem::path& file : files) {
-    const Vocabulary distinct(read_sequences(name_of(file), accents));
+    const Vocabulary distinct(read_sequences(name_of(file), form));
     for (const std::string& text : distinct.tokens()) lines.push_back({text, name_of(file.stem())});
   }
   return lines;
@@ -73,7 +73,7 @@ struct Classifier : nn::Module {
 };
 
 void train(Session& session, const Settings& settings) {
-  const std::vector<LabelledLine> lines = read_classes(settings.folder, session.accents());
+  const std::vector<LabelledLine> lines = read_classes(settings.folder, session.text_form());
   const auto [learned, held_out] = hold_out_a_tenth(lines.size());
   Vocabulary alphabet({"\n"}), classes;
   for (const std::int64_t index : learned) alphabet.add(characters(lines[index].text));
@@ -135,7 +135,7 @@ void predict(const Session& session, const Settings& settings) {
   session.load(model);
 
   const NoGrad no_grad;
-  for (const std::string& line : read_sequences("-", session.accents())) {
+  for (const std::string& line : read_sequences("-", session.text_form())) {
     const Tensor logits = model(pack({alphabet.encode(characters(line))}, {0}, session.device()));
     const auto [chance, best] = max(softmax(logits, -1), -1);
     fmt::print("{}\t{}\t{:.2f}\n", line, classes.tokens()[best.item<std::int64_t>()], chance.item<double>());

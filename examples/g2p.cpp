@@ -98,7 +98,7 @@ std::vector<Strings> pronounce(const Pronouncer& model, const Strings& words, st
 }
 
 void train(Session& session, const Settings& settings) {
-  const std::vector<DictionaryEntry> entries = read_dictionary(settings.dictionary, session.accents());
+  const std::vector<DictionaryEntry> entries = read_dictionary(settings.dictionary, session.text_form());
   const auto [learned, held_out] = hold_out_a_tenth(entries.size());
   Vocabulary letters({"\n"}), sounds({"\n"});
   for (const auto& [word, pronunciations] : entries) {
@@ -165,10 +165,10 @@ void predict(const Session& session, const Settings& settings) {
   Strings asked;
   // Where the dictionary had words with spaces in them, a line is one word.
   const bool knows_spaces = model.letters.contains(" ");
-  for (const std::string& line : read_sequences("-", session.accents())) {
+  for (const std::string& line : read_sequences("-", session.text_form())) {
     const Strings parts = words(with_plain_spaces(line));
     for (const std::string& word : knows_spaces ? Strings{join(parts, " ")} : parts)
-      asked.push_back(headword(word, session.accents()));
+      asked.push_back(headword(word, session.text_form()));
   }
   for (const std::string& letter : characters(join(asked))) {
     if (!model.letters.contains(letter))

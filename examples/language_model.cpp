@@ -218,7 +218,7 @@ void write_sample(LanguageModel& model, const Vocabulary& vocabulary, const Sett
 void train(Session& session, const Settings& settings) {
   Vocabulary vocabulary({"\n"});
   Ids text;
-  for (const std::string& line : read_lines(settings.file, session.accents())) {
+  for (const std::string& line : read_lines(settings.file, session.text_form())) {
     if (text.empty() && trim(line).empty()) continue;
     for (const std::string& character : characters(line + '\n')) {
       vocabulary.add(character);
@@ -285,7 +285,7 @@ int main(int argc, char** argv) try {
                     {"--temperature", settings.temperature, "0 takes the likeliest character", {0, 100}},
                     {"--top-k", settings.top_k, "draw among this many likeliest characters"}}},
       settings.recipe);
-  settings.prompt = with_accents(settings.prompt, session.accents());
+  settings.prompt = in_form(settings.prompt, session.text_form());
   if (settings.model == "lstm") {
     if (!session.is_set("--width")) settings.width = 256;
     if (!session.is_set("--layers")) settings.layers = 1;

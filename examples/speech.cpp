@@ -205,7 +205,7 @@ void train(Session& session, const Settings& settings) {
 void predict(const Session& session, const Settings& settings) {
   Recogniser model(settings);
   session.load(model);
-  for (const std::string& path : read_sequences("-", Accents::as_typed)) {
+  for (const std::string& path : read_sequences("-", TextForm::as_typed)) {
     std::string digits;
     for (const std::int64_t digit : model.transcribe(read_sound(path), settings.beams))
       digits += std::to_string(digit);

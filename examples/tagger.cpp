@@ -140,8 +140,8 @@ Strings tag(const Tagger& model, const std::vector<TaggedSentence>& sentences, D
 }
 
 void train(Session& session, const Settings& settings) {
-  const std::vector<TaggedSentence> sentences = read_tagged(settings.training_file, session.accents());
-  const std::vector<TaggedSentence> test = read_tagged(settings.test_file, session.accents());
+  const std::vector<TaggedSentence> sentences = read_tagged(settings.training_file, session.text_form());
+  const std::vector<TaggedSentence> test = read_tagged(settings.test_file, session.text_form());
   Vocabulary tags;
   for (const TaggedSentence& sentence : sentences) tags.add(sentence.tags);
   Tagger model(common_features(sentences), tags, settings);
@@ -186,7 +186,7 @@ void train(Session& session, const Settings& settings) {
 void predict(const Session& session, const Settings& settings) {
   Tagger model(session.saved_vocabulary("features"), session.saved_vocabulary("tags"), settings);
   session.load(model);
-  for (const std::string& line : read_sequences("-", session.accents())) {
+  for (const std::string& line : read_sequences("-", session.text_form())) {
     Strings sentence = words(with_plain_spaces(line));
     const Strings tags = tag(model, {{sentence, {}}}, session.device());
     for (std::size_t i = 0; i < tags.size(); ++i) sentence[i] += "/" + tags[i];

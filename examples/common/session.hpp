@@ -45,7 +45,9 @@ class Session {
   weft::Device device() const { return *device_; }
 
   /// How to read text. A saved model goes on reading it as it did.
-  Accents accents() const { return metadata_.contains("accents") ? Accents::composed : Accents::as_typed; }
+  TextForm text_form() const {
+    return metadata_.contains("accents") ? TextForm::normalized : TextForm::as_typed;
+  }
 
   /// Whether a flag's value comes from the command line or a saved model, and so is not its default.
   bool is_set(const std::string& flag) const;

@@ -51,7 +51,7 @@ std::string shown_name(const std::string& path) { return path == "-" ? "standard
 
 }  // namespace
 
-Strings read_lines(const std::string& path, Accents accents) {
+Strings read_lines(const std::string& path, TextForm form) {
   std::filebuf file;
   if (path != "-") {
     if (std::filesystem::is_directory(path_of(path)))
@@ -65,31 +65,31 @@ Strings read_lines(const std::string& path, Accents accents) {
     if (!mapped(lines[i], 0)) throw line_error(path, i, "expected UTF-8 text, but got another encoding");
     // Files joined by `cat` have marks past the first line.
     while (lines[i].starts_with(byte_order_mark)) lines[i].erase(0, byte_order_mark.size());
-    lines[i] = with_accents(lines[i], accents);
+    lines[i] = in_form(lines[i], form);
   }
   while (!lines.empty() && trim(lines.back()).empty()) lines.pop_back();
   if (lines.empty()) throw std::runtime_error(shown_name(path) + " is empty");
   return lines;
 }
 
-Strings read_sequences(const std::string& path, Accents accents) {
-  const Strings lines = read_lines(path, accents);
+Strings read_sequences(const std::string& path, TextForm form) {
+  const Strings lines = read_lines(path, form);
   Strings sequences;
   for (std::size_t i = 0; i < lines.size(); ++i) {
-    const std::string_view line = trim(lines[i]);
+    const std::string line(trim(form == TextForm::normalized ? with_plain_spaces(lines[i]) : lines[i]));
     if (const std::size_t length = characters(line).size(); length > longest_sequence) {
       throw line_error(
           path, i,
           fmt::format("expected at most {} characters a line, but got {}", longest_sequence, length));
     }
     const bool is_code_fence = line.starts_with("```") && (i == 0 || i + 1 == lines.size());
-    if (!line.empty() && !is_code_fence) sequences.emplace_back(line);
+    if (!line.empty() && !is_code_fence) sequences.push_back(line);
   }
   return sequences;
 }
 
-std::string with_accents(const std::string& text, Accents accents) {
-  return accents == Accents::composed ? mapped(text, UTF8PROC_STABLE | UTF8PROC_COMPOSE).value_or(text)
+std::string in_form(const std::string& text, TextForm form) {
+  return form == TextForm::normalized ? mapped(text, UTF8PROC_STABLE | UTF8PROC_COMPOSE).value_or(text)
                                       : text;
 }
 

@@ -15,8 +15,9 @@ using Strings = std::vector<std::string>;
 /// The most characters or words in one sequence. A batch's memory grows with its tokens.
 inline constexpr std::size_t longest_sequence = 2000;
 
-/// Unicode can store "é" as one character, or as "e" and an accent. `composed` reads both as the first (NFC).
-enum class Accents : std::uint8_t { composed, as_typed };
+/// `normalized` reads alike what only a computer can tell apart, such as "é" as one character and as "e" with
+/// an accent (NFC). The models of earlier releases read text `as_typed`.
+enum class TextForm : std::uint8_t { normalized, as_typed };
 
 /// Between a file's name in UTF-8 and its path. MinGW would read a plain string as Latin-1.
 inline std::filesystem::path path_of(const std::string& name) {
@@ -30,12 +31,12 @@ inline std::string name_of(const std::filesystem::path& path) {
 
 /// The lines of a file, or of standard input for "-", without line ends or byte-order marks. Refuses a file
 /// that is missing, has no text, or is not UTF-8.
-Strings read_lines(const std::string& path, Accents accents);
+Strings read_lines(const std::string& path, TextForm form);
 
-/// A file of one sequence a line: its lines that are not blank, trimmed.
-Strings read_sequences(const std::string& path, Accents accents);
+/// A file of one sequence a line: its lines that are not blank, trimmed, and if normalized with plain spaces.
+Strings read_sequences(const std::string& path, TextForm form);
 
-std::string with_accents(const std::string& text, Accents accents);
+std::string in_form(const std::string& text, TextForm form);
 
 /// Such as "words.txt:12: problem", for `lines[index]`.
 std::runtime_error line_error(const std::string& path, std::size_t index, const std::string& problem);

@@ -57,8 +57,8 @@ void check_layout(const Rows& rows, const std::string& path) {
   }
 }
 
-Rows read_rows(const std::string& path, Accents accents) {
-  Strings lines = read_lines(path, accents);
+Rows read_rows(const std::string& path, TextForm form) {
+  Strings lines = read_lines(path, form);
   std::ranges::transform(lines, lines.begin(), without_comment);
   Rows rows = rows_of(lines);
   const std::optional<Columns> heading = take_heading(
@@ -90,21 +90,21 @@ Rows read_rows(const std::string& path, Accents accents) {
 
 }  // namespace
 
-std::string headword(const std::string& word, Accents accents) {
-  if (accents == Accents::as_typed) return lower_case(word);
+std::string headword(const std::string& word, TextForm form) {
+  if (form == TextForm::as_typed) return lower_case(word);
   return lower_case(replaced(replaced(replaced(word, "’", "'"), "（", "("), "）", ")"));
 }
 
-std::vector<DictionaryEntry> read_dictionary(const std::string& path, Accents accents) {
+std::vector<DictionaryEntry> read_dictionary(const std::string& path, TextForm form) {
   std::vector<DictionaryEntry> entries;
   Vocabulary seen;
-  for (const Row& row : read_rows(path, accents)) {
+  for (const Row& row : read_rows(path, form)) {
     if (std::max(characters(row.word).size(), row.labels.size()) > longest_sequence) {
       throw line_error(path, row.line,
                        fmt::format("expected at most {} letters or sounds a word", longest_sequence));
     }
 
-    const std::string word = without_variant(headword(row.word, accents));
+    const std::string word = without_variant(headword(row.word, form));
     Strings sounds = row.labels;
     std::ranges::transform(sounds, sounds.begin(), without_stress);
     if (!seen.contains(word)) entries.push_back({word, {}});

@@ -164,8 +164,8 @@ std::set<Span> spans_of(const Strings& tags) {
 
 }  // namespace
 
-std::vector<TaggedSentence> read_tagged(const std::string& path, Accents accents) {
-  const Strings lines = read_lines(path, accents);
+std::vector<TaggedSentence> read_tagged(const std::string& path, TextForm form) {
+  const Strings lines = read_lines(path, form);
   Rows rows = rows_of(lines);
   const std::optional<Columns> heading = take_heading(rows, {"tag", "tags", "label", "labels"});
   const bool has_ids =

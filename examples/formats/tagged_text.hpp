@@ -16,7 +16,7 @@ struct TaggedSentence {
 
 /// Reads CoNLL-U, for its universal part-of-speech tags; or a line for each word, with the word first and
 /// its tag last unless a heading says otherwise, and an empty line after each sentence.
-std::vector<TaggedSentence> read_tagged(const std::string& path, Accents accents);
+std::vector<TaggedSentence> read_tagged(const std::string& path, TextForm form);
 
 /// Both in percent. The answers are the tags of all words, one sentence after another.
 double accuracy(const std::vector<TaggedSentence>& sentences, const Strings& answers);

@@ -134,6 +134,15 @@ class Examples(ExampleCase):
             outputs.append([without_timings(self.output(small(name, short(name)))) for name in SMALL])
         self.assertEqual(outputs[0], outputs[1])
 
+    def test_a_space_from_a_web_page_reads_as_a_plain_one(self) -> None:
+        for name, file in (("char_rnn", "words.txt"), ("classify", "classes/first.txt")):
+            models = []
+            for space in (" ", "\xa0", "\u3000"):
+                Path(file).write_text(FILES[file].replace("a", space), encoding="utf-8")
+                self.output(small(name, "--epochs 1 --save model --overwrite"))
+                models.append(Path("model").read_bytes())
+            self.assertEqual(len(set(models)), 1, name)
+
     def test_output_that_is_lost_is_an_error(self) -> None:
         self.output(small("char_rnn", "--epochs 1 --save model"))
         commands = [small(name, short(name)) for name in SMALL]
