@@ -22,4 +22,4 @@ executable('decoding', 'decoding.cpp', page, include_directories: private_includ
   build_by_default: false)
 
 executable('ops', 'ops.cpp', 'op_cases.cpp', include_directories: private_includes, dependencies: [weft, fmt],
-  link_with: op_table_library, build_by_default: false)
+  build_by_default: false)

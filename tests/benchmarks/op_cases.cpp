@@ -294,19 +294,4 @@ std::vector<Case> op_cases() {
   return all;
 }
 
-std::vector<std::pair<const char*, const char*>> untimed_ops() {
-  return {
-      {"tensor from_vector borrow borrow_strided", "takes C++ values"},
-      {"recurrence recurrence_step fused_linear self_attention adam_update_",
-       "in the workloads of ./run bench"},
-      {"sgd_update_ rmsprop_update_ clip_norm_", "the same single pass as adam_update_"},
-      {"scan", "in ./run bench cells"},
-      {"conv1d_block", "in ./run bench audio"},
-      {"ctc_loss crf_log_likelihood", "in ./run bench sequences"},
-      {"unpad_sequence pad_by_mask", "made of ops that are timed"},
-      {"linear_scan rotary_positions indexed_attention ctc_decode crf_decode crf_marginals",
-       "not in PyTorch"},
-  };
-}
-
 }  // namespace weft::bench

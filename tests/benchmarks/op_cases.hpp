@@ -1,4 +1,4 @@
-// What `./run bench ops` times: each op of the op table, written once for Weft and once for PyTorch.
+// What `./run bench ops` times: single ops, written once for Weft and once for PyTorch. An op needs no case.
 #pragma once
 
 #include <weft/weft.hpp>
@@ -36,8 +36,5 @@ struct Case {
 };
 
 std::vector<Case> op_cases();
-
-// The ops without a case: some names with spaces between them, and the reason.
-std::vector<std::pair<const char*, const char*>> untimed_ops();
 
 }  // namespace weft::bench

@@ -1,6 +1,5 @@
-// Weft's side of ops.py. It lists the op table and the cases, then answers each line of input with a time.
+// Weft's side of ops.py. It lists the cases, then answers each line of input with a time.
 #include "tests/benchmarks/op_cases.hpp"
-#include "tests/ops/table/table.hpp"
 
 #include <fmt/core.h>
 
@@ -76,10 +75,8 @@ double time_case(const Case& chosen, const Inputs& in, const std::string& variab
 }  // namespace
 
 int main() {
-  for (const table::Row& row : table::all_rows()) fmt::print("op\t{}\n", row.name);
-  for (const auto& [op, reason] : untimed_ops()) fmt::print("untimed\t{}\t{}\n", op, reason);
   const std::vector<Case> cases = op_cases();
-  for (const Case& each : cases) fmt::print("case\t{}\t{}\t{}\n", each.op, each.dtypes, each.in_pytorch);
+  for (const Case& each : cases) fmt::print("{}\t{}\t{}\n", each.op, each.dtypes, each.in_pytorch);
   std::cout << '\n';
 
   Inputs inputs;

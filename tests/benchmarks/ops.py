@@ -90,10 +90,7 @@ class OpsWorker(Worker):
     def __init__(self, path: Path) -> None:
         super().__init__([path])
         lines = [line.split("\t") for line in iter(self.read, "")]
-        self.ops = {line[1] for line in lines if line[0] == "op"}
-        self.untimed = {line[1]: line[2] for line in lines if line[0] == "untimed"}
-        listed = [line[1:] for line in lines if line[0] == "case"]
-        self.cases = [Case(number, *fields) for number, fields in enumerate(listed)]
+        self.cases = [Case(number, *fields) for number, fields in enumerate(lines)]
 
     def send(self, *words: object) -> None:
         print(*words, file=self.process.stdin, flush=True)
@@ -105,9 +102,6 @@ class OpsWorker(Worker):
     def read(self) -> str:
         assert self.process.stdout is not None
         return str(self.process.stdout.readline() or sys.exit("bench: the worker failed")).strip("\n")
-
-    def ops_left_out(self) -> set[str]:
-        return self.ops - {case.op for case in self.cases} - set(" ".join(self.untimed).split())
 
 
 def make_inputs(setting: Setting, dtype: torch.dtype) -> dict[str, Any]:
@@ -240,10 +234,6 @@ def main() -> None:
             for result in measure(worker, cases, setting, dtype, arguments.threads)
         ]
     summarise(results, arguments.threads, arguments.show)
-    for ops, reason in worker.untimed.items() if not arguments.ops else ():
-        print(f"not timed: {ops} ({reason})")
-    if left_out := worker.ops_left_out():
-        sys.exit(f"bench: op_cases.cpp has neither a case nor a reason for {', '.join(sorted(left_out))}")
 
 
 if __name__ == "__main__":
