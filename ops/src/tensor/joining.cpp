@@ -57,9 +57,15 @@ Tensor padded_from_edges(const Tensor& x, std::int64_t dim, std::int64_t before,
   const std::int64_t amount = std::max(before, after);
   check(last >= 0 && (mode == PadMode::replicate || amount <= last),
         "expected more elements along dim {} to pad by {} from, but got shape {}", dim, amount, x.shape());
-  const Tensor positions = arange(-before, checked_sum(last + 1, after), {.device = x.device()});
-  return index_select(
-      x, dim, mode == PadMode::reflect ? last - abs(last - abs(positions)) : clamp(positions, 0, last));
+  auto picked = [&](std::int64_t start, std::int64_t end) {
+    const Tensor positions = arange(start, end, {.device = x.device()});
+    return index_select(
+        x, dim, mode == PadMode::reflect ? last - abs(last - abs(positions)) : clamp(positions, 0, last));
+  };
+  const std::int64_t end = checked_sum(last + 1, after);
+  // The middle is copied whole, which for a long signal is several times as fast as picking it.
+  if (before > 0 && after > 0) return cat({picked(-before, 0), x, picked(last + 1, end)}, dim);
+  return picked(-before, end);
 }
 
 Tensor padded_along(const Tensor& x, std::int64_t dim, std::int64_t before, std::int64_t after,
