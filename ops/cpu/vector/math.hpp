@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ops/cpu/vector/lanes.hpp"
+#include "ops/kernels/formulas/gamma.hpp"
 
 #include <limits>
 #include <numbers>
@@ -69,6 +70,13 @@ template <class T> WEFT_INLINE Bits<T> bits_of(Lanes<T> x) { return hn::BitCast(
 template <class T> WEFT_INLINE Lanes<T> from_bits(Bits<T> bits) { return hn::BitCast(Tag<T>(), bits); }
 template <class T> WEFT_INLINE Lanes<T> with_sign_of(Lanes<T> sign, Lanes<T> x) { return hn::CopySign(x.raw, sign.raw); }
 // clang-format on
+
+// Halves go to the even number. From `whole` on a number has no fraction, so adding it rounds one off.
+template <class T>
+WEFT_INLINE Lanes<T> round(Lanes<T> x) {
+  const Lanes<T> whole = 1 / std::numeric_limits<T>::epsilon();
+  return where(abs(x) < whole, with_sign_of(x, (abs(x) + whole) - whole), x);
+}
 
 // 2^(n + more)
 template <class T>
@@ -312,6 +320,24 @@ WEFT_INLINE Floats erf(Floats x) {
   const Floats below = series<6, erf_below>(x * x);
   const Floats magnitude = abs(x);
   return with_sign_of(x, where(magnitude > saturation, 1, at_most(magnitude * above / below, 1)));
+}
+
+// The C library's logarithms are exact at the powers of their base, which a multiple of `log` is not.
+// clang-format off
+template <class T> WEFT_INLINE Lanes<T> log2(Lanes<T> x) { return each_lane<T>(std::log2, x); }
+template <class T> WEFT_INLINE Lanes<T> log10(Lanes<T> x) { return each_lane<T>(std::log10, x); }
+template <class T> WEFT_INLINE Lanes<T> atan2(Lanes<T> y, Lanes<T> x) { return each_lane<T>(std::atan2, y, x); }
+// clang-format on
+
+template <class T>
+WEFT_INLINE Lanes<T> lgamma(Lanes<T> x) {
+  return each_lane<T>([](T value) { return static_cast<T>(log_gamma(value)); }, x);
+}
+
+template <class T>
+WEFT_INLINE Lanes<T> polygamma(Lanes<T> order, Lanes<T> x) {
+  const auto of_one = [](T n, T value) { return static_cast<T>(polygamma_at(static_cast<int>(n), value)); };
+  return each_lane<T>(of_one, order, x);
 }
 
 }  // namespace weft::detail::cpu::WEFT_TARGET

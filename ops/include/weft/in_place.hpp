@@ -6,15 +6,20 @@
 
 namespace weft {
 
-/// `source` broadcasts and converts to x, and may be on another device.
+/// Overwrites x with `source`, which broadcasts and converts to x, and may be on another device.
 void copy_(WriteTarget x, const Tensor& source);
+/// Sets every element of x.
 void fill_(WriteTarget x, Scalar value);
 void zero_(WriteTarget x);
 
+/// Arithmetic in place. `other` is a number, or a tensor that broadcasts to x.
 void add_(WriteTarget x, Operand other);
 void sub_(WriteTarget x, Operand other);
 void mul_(WriteTarget x, Operand other);
 void div_(WriteTarget x, Operand other);
+
+/// Moves x towards `end` by the share `weight` of the way, as a moving average does.
+void lerp_(WriteTarget x, const Tensor& end, Operand weight);
 
 namespace detail {
 

@@ -13,13 +13,14 @@ namespace weft {
 
 /// For dim 1, a copy of x with `result[i][index[i][j]] = source[i][j]`. Of writes to one place any may win.
 [[nodiscard]] Tensor scatter(const Tensor& x, StrictInt dim, const Tensor& index, Operand source);
+/// For dim 1, a copy of x with `result[i][index[i][j]] += source[i][j]`.
 [[nodiscard]] Tensor scatter_add(const Tensor& x, StrictInt dim, const Tensor& index, const Tensor& source);
 
 /// The slices of x along a dim that a vector of indices names.
 [[nodiscard]] Tensor index_select(const Tensor& x, StrictInt dim, const Tensor& index);
 
 struct IndexAddOptions {
-  Scalar alpha = 1;
+  Scalar alpha = 1;  ///< multiplies the source
 };
 
 /// A copy of x with `alpha` times each slice of `source` added to the slice that `index` names.
@@ -28,6 +29,13 @@ struct IndexAddOptions {
 
 /// A vector of the elements where a boolean mask is true. x and the mask broadcast.
 [[nodiscard]] Tensor masked_select(const Tensor& x, const Tensor& mask);
+
+/// Where x is not 0, as int64 [count, x.dim()] in row-major order.
+[[nodiscard]] Tensor nonzero(const Tensor& x);
+
+/// Repeats each slice along a dim: [1, 2] twice gives [1, 1, 2, 2]. `repeats` is one count, or an int64
+/// vector of a count for each slice. Without a dim, x is flattened first.
+[[nodiscard]] Tensor repeat_interleave(const Tensor& x, Operand repeats, std::optional<StrictInt> dim = {});
 
 struct EmbeddingFuncOptions {
   /// A row that gets no gradient. A negative one counts from the end.

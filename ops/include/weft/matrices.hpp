@@ -5,7 +5,7 @@
 
 namespace weft {
 
-/// [M] and [N] give [M, N].
+/// The product of each pair: [M] and [N] give [M, N].
 [[nodiscard]] Tensor outer(const Tensor& a, const Tensor& b);
 
 /// Zeroes what lies above, or below, a diagonal of the last two dims.
@@ -16,9 +16,9 @@ namespace weft {
 [[nodiscard]] Tensor trace(const Tensor& x);
 
 struct DiagonalOptions {
-  std::int64_t offset = 0;
-  StrictInt dim1 = 0;
-  StrictInt dim2 = 1;
+  std::int64_t offset = 0;  ///< which diagonal; positive ones lie above the main one
+  StrictInt dim1 = 0;       ///< the rows
+  StrictInt dim2 = 1;       ///< the columns
 };
 
 /// A view without `dim1` and `dim2`, whose new last dim runs along their diagonal.
@@ -26,8 +26,8 @@ struct DiagonalOptions {
 
 struct DiagEmbedOptions {
   std::int64_t offset = 0;
-  StrictInt dim1 = -2;  ///< of the result
-  StrictInt dim2 = -1;
+  StrictInt dim1 = -2;  ///< the rows of the result
+  StrictInt dim2 = -1;  ///< its columns
 };
 
 /// Square matrices of zeros with x's last dim on a diagonal.

@@ -3,6 +3,7 @@
 // the same lines are the derivative that can be differentiated again.
 #pragma once
 
+#include "ops/kernels/formulas/gamma.hpp"
 #include "ops/kernels/formulas/single.hpp"
 
 // NOLINTBEGIN(performance-unnecessary-value-param): operands are mostly registers
@@ -89,6 +90,13 @@ struct Clamp : OnNumbers<3> {
   }
 };
 
+// From the nearer end, so that weights of 0 and 1 give the ends exactly.
+struct Lerp : OnReals<3> {
+  static WEFT_FORMULA auto value(auto start, auto end, auto weight) {
+    return where(abs(weight) < 0.5, start + weight * (end - start), end - (1 - weight) * (end - start));
+  }
+};
+
 struct LogAddExp : OnReals<2> {
   static WEFT_FORMULA auto value(auto a, auto b) {
     const auto gap = where(a == b, 0, abs(a - b));  // equal infinities have no difference
@@ -167,6 +175,10 @@ struct Floor : OnReals<1> {
   static WEFT_FORMULA auto value(auto x) { return floor(x); }
 };
 
+struct Round : OnReals<1> {
+  static WEFT_FORMULA auto value(auto x) { return round(x); }
+};
+
 struct Abs : OnNumbers<1> {
   static WEFT_FORMULA auto value(auto x) { return abs(x); }
   static WEFT_FORMULA auto gradient(auto g, auto x) { return g * Sign::value(x); }
@@ -239,6 +251,26 @@ struct Log : OnReals<1> {
 struct Log1p : OnReals<1> {
   static WEFT_FORMULA auto value(auto x) { return log1p(x); }
   static WEFT_FORMULA auto gradient(auto g, auto x) { return g / (x + 1); }
+};
+
+struct Log2 : OnReals<1> {
+  static WEFT_FORMULA auto value(auto x) { return log2(x); }
+};
+
+struct Log10 : OnReals<1> {
+  static WEFT_FORMULA auto value(auto x) { return log10(x); }
+};
+
+struct LogGamma : OnReals<1> {
+  static WEFT_FORMULA auto value(auto x) { return lgamma(x); }
+};
+
+struct Polygamma : OnReals<2> {
+  static WEFT_FORMULA auto value(auto order, auto x) { return polygamma(order, x); }
+};
+
+struct Atan2 : OnReals<2> {
+  static WEFT_FORMULA auto value(auto y, auto x) { return atan2(y, x); }
 };
 
 struct Sin : OnReals<1> {
@@ -358,13 +390,13 @@ struct List {
   using AndWithGradients = List<Formulas..., More..., Gradient<More>...>;
 };
 
-using All = List<Add, Sub, Mul, Pow, SquareTimes, Weighted, Equal, NotEqual, Less, LessOrEqual, Where,
-                 Dropout, AddDropout, ReluDropout, ScaledReluGradient, Neg, Sign, Floor, Remainder,
-                 FloorDivide, FloorDivideIntegers, BitwiseAnd, BitwiseOr,
-                 BitwiseXor>::AndWithGradients<Div, Abs, Square, Minimum, Maximum, Clamp, LogAddExp, Huber,
-                                               BinaryCrossEntropy, Sqrt, Rsqrt, Exp, Expm1, Log, Log1p, Sin,
-                                               Cos, Tanh, Erf, Sigmoid, Relu, LeakyRelu, Elu, Gelu, GeluTanh,
-                                               Silu, Softplus>;
+using All =
+    List<Add, Sub, Mul, Pow, SquareTimes, Weighted, Equal, NotEqual, Less, LessOrEqual, Where, Dropout,
+         AddDropout, ReluDropout, ScaledReluGradient, Neg, Sign, Floor, Round, Lerp, Log2, Log10, LogGamma,
+         Polygamma, Atan2, Remainder, FloorDivide, FloorDivideIntegers, BitwiseAnd, BitwiseOr, BitwiseXor>::
+        AndWithGradients<Div, Abs, Square, Minimum, Maximum, Clamp, LogAddExp, Huber, BinaryCrossEntropy,
+                         Sqrt, Rsqrt, Exp, Expm1, Log, Log1p, Sin, Cos, Tanh, Erf, Sigmoid, Relu, LeakyRelu,
+                         Elu, Gelu, GeluTanh, Silu, Softplus>;
 
 // The `FormulaId` that `Backend::map` takes.
 template <class Formula>

@@ -64,13 +64,17 @@ template <class T> WEFT_FORMULA Single<T> operator*(double a, Single<T> b) { ret
 template <class T> WEFT_FORMULA Single<T> operator/(double a, Single<T> b) { return Single<T>(a) / b; }
 
 template <class T> WEFT_FORMULA Single<T> floor(Single<T> x) { return std::floor(x.value); }
+template <class T> WEFT_FORMULA Single<T> round(Single<T> x) { return std::rint(x.value); }
 template <class T> WEFT_FORMULA Single<T> sqrt(Single<T> x) { return std::sqrt(x.value); }
 template <class T> WEFT_FORMULA Single<T> exp(Single<T> x) { return std::exp(x.value); }
 template <class T> WEFT_FORMULA Single<T> expm1(Single<T> x) { return std::expm1(x.value); }
 template <class T> WEFT_FORMULA Single<T> log(Single<T> x) { return std::log(x.value); }
 template <class T> WEFT_FORMULA Single<T> log1p(Single<T> x) { return std::log1p(x.value); }
+template <class T> WEFT_FORMULA Single<T> log2(Single<T> x) { return std::log2(x.value); }
+template <class T> WEFT_FORMULA Single<T> log10(Single<T> x) { return std::log10(x.value); }
 template <class T> WEFT_FORMULA Single<T> sin(Single<T> x) { return std::sin(x.value); }
 template <class T> WEFT_FORMULA Single<T> cos(Single<T> x) { return std::cos(x.value); }
+template <class T> WEFT_FORMULA Single<T> atan2(Single<T> y, Single<T> x) { return std::atan2(y.value, x.value); }
 template <class T> WEFT_FORMULA Single<T> tanh(Single<T> x) { return std::tanh(x.value); }
 template <class T> WEFT_FORMULA Single<T> erf(Single<T> x) { return std::erf(x.value); }
 template <class T> WEFT_FORMULA Single<T> sigmoid(Single<T> x) { return 1 / (1 + exp(-x)); }

@@ -49,6 +49,25 @@ Tensor binary_loss_terms(const Tensor& logits, const Tensor& target, const Opera
       });
 }
 
+// Its slope is kept finite at 0 and 1, as the loss itself is.
+Tensor probability_loss_terms(const Tensor& p, const Tensor& target) {
+  static constexpr double lowest_log = -100;
+  static constexpr double least_variance = 1e-12F;
+  static constexpr auto if_true = [](const Tensor& x) { return -clamp(log(x), lowest_log); };
+  static constexpr auto if_false = [](const Tensor& x) { return -clamp(log1p(-x), lowest_log); };
+  Tensor terms = lerp(if_false(p.detach()), if_true(p.detach()), target.detach());
+  return record(std::move(terms), {p, target}, [p = Saved(p), target = Saved(target)](Backward& back) {
+    if (back.needs(0)) back.give(0, back.grad() * (*p - *target) / clamp(*p * (1 - *p), least_variance));
+    if (back.needs(1)) back.give(1, back.grad() * (if_true(*p) - if_false(*p)));
+  });
+}
+
+Tensor weighted_and_reduced(const Tensor& terms, const Tensor& weight, Reduction reduction) {
+  if (!weight.defined()) return apply_reduction(terms, reduction);
+  check_broadcasts(weight, terms, "a weight");
+  return apply_reduction(weighted(weight, terms), reduction);
+}
+
 }  // namespace
 
 Tensor mse_loss(const Tensor& input, const Tensor& target, const LossOptions& options) {
@@ -68,6 +87,27 @@ Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberLossOpti
   return apply_reduction(unary<formula::Huber>(difference(input, target), delta), options.reduction);
 }
 
+Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, const SmoothL1LossOptions& options) {
+  const Op op("smooth_l1_loss");
+  check_non_negative(options.beta, "beta");
+  if (options.beta == 0) return l1_loss(input, target, {options.reduction});
+  return huber_loss(input, target, {options.reduction, options.beta}) / options.beta;
+}
+
+Tensor binary_cross_entropy(const Tensor& probabilities, const Tensor& target,
+                            const WeightedLossOptions& options) {
+  const Op op("binary_cross_entropy");
+  check_floating(probabilities, "the probabilities");
+  check_floating(target, "the target");
+  check_shape(target, probabilities.shape(), "a target");
+  auto is_probability = [](const Tensor& x) { return logical_and(x >= 0, x <= 1); };
+  check_all(is_probability(probabilities),
+            "expected probabilities from 0 to 1; for logits, call binary_cross_entropy_with_logits");
+  check_all(is_probability(target), "expected targets from 0 to 1");
+  return weighted_and_reduced(probability_loss_terms(probabilities, target), options.weight,
+                              options.reduction);
+}
+
 Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target,
                                         const BinaryCrossEntropyOptions& options) {
   const Op op("binary_cross_entropy_with_logits");
@@ -76,12 +116,9 @@ Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& targ
   check_shape(target, logits.shape(), "a target");
   const bool is_balanced = !options.pos_weight.defined();
   if (!is_balanced) check_broadcasts(options.pos_weight, logits, "a pos_weight");
-  Tensor terms = binary_loss_terms(logits, target, is_balanced ? Operand(1) : Operand(options.pos_weight));
-  if (options.weight.defined()) {
-    check_broadcasts(options.weight, logits, "a weight");
-    terms = weighted(options.weight, terms);
-  }
-  return apply_reduction(terms, options.reduction);
+  const Operand pos_weight = is_balanced ? Operand(1) : Operand(options.pos_weight);
+  return weighted_and_reduced(binary_loss_terms(logits, target, pos_weight), options.weight,
+                              options.reduction);
 }
 
 Tensor kl_div(const Tensor& input, const Tensor& target, const KlDivOptions& options) {

@@ -1,10 +1,13 @@
 #include <weft/elementwise.hpp>
 
+#include <weft/views.hpp>
+
 #include "engine/src/graph/primitives.hpp"
 #include "ops/src/tensor/formula_ops.hpp"
 
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 namespace weft {
 
@@ -63,6 +66,23 @@ Tensor as_boolean(const Operand& x, const Operand& other) {
   if (x.is_tensor()) return to(x.tensor(), DType::boolean);
   check(other.is_tensor(), "expected at least one tensor, but got only numbers");
   return filled({}, x.number(), DType::boolean, other.tensor().device());
+}
+
+template <class Formula>
+Tensor logarithm(const char* name, const Tensor& x, double log_of_base) {
+  const Op op(name);
+  return record(map<Formula>(dtype_for<Formula>({x}), x), {x}, [x = Saved(x), log_of_base](Backward& back) {
+    back.give(0, times_slope(back, 1 / (*x * log_of_base)));
+  });
+}
+
+// Derivative number `order` of digamma, so -1 gives lgamma.
+Tensor gamma_derivative(int order, const Tensor& x) {
+  const DType dtype = at_least_float(x.dtype());
+  Tensor result = order < 0 ? map<formula::LogGamma>(dtype, x) : map<formula::Polygamma>(dtype, order, x);
+  return record(std::move(result), {x}, [x = Saved(x), order](Backward& back) {
+    back.give(0, times_slope(back, gamma_derivative(order + 1, *x)));
+  });
 }
 
 }  // namespace
@@ -153,6 +173,31 @@ Tensor logaddexp(Operand a, Operand b) {
   return symmetric<formula::LogAddExp>(a, b);
 }
 
+Tensor atan2(Operand y, Operand x) {
+  const Op op("atan2");
+  auto derivative = [y = SavedOperand(y), x = SavedOperand(x)](Backward& back) {
+    const Tensor up = tensor_like(*y, back.grad());
+    const Tensor across = tensor_like(*x, back.grad());
+    const Tensor squares = squared(up) + squared(across);
+    const Tensor divisor = where(squares == 0, 1, squares);
+    if (back.needs(0)) back.give(0, times_slope(back, across / divisor));
+    if (back.needs(1)) back.give(1, times_slope(back, -up / divisor));
+  };
+  return record(binary<formula::Atan2>(y, x), {y, x}, std::move(derivative));
+}
+
+Tensor lerp(const Tensor& start, const Tensor& end, Operand weight) {
+  const Op op("lerp");
+  auto derivative = [start = Saved(start), end = Saved(end), weight = SavedOperand(weight)](Backward& back) {
+    const Tensor share = tensor_like(*weight, back.grad());
+    if (back.needs(0)) back.give(0, back.grad() * (1 - share));
+    if (back.needs(1)) back.give(1, back.grad() * share);
+    if (back.needs(2)) back.give(2, times_slope(back, *end - *start));
+  };
+  return record(map<formula::Lerp>(dtype_for<formula::Lerp>({start, end, weight}), start, end, weight),
+                {start, end, weight}, std::move(derivative));
+}
+
 Tensor neg(const Tensor& x) {
   const Op op("neg");
   check_not_boolean(x);
@@ -170,6 +215,46 @@ Tensor floor(const Tensor& x) {
   return record(map<formula::Floor>(x.dtype(), x), {x}, give_zero);
 }
 
+Tensor ceil(const Tensor& x) {
+  const Op op("ceil");
+  return is_floating_point(x.dtype()) ? -floor(-x) : floor(x);
+}
+
+Tensor round(const Tensor& x, const RoundOptions& options) {
+  const Op op("round");
+  if (!is_floating_point(x.dtype()) && options.decimals >= 0) return unrecorded_copy(x, x.dtype());
+  check_floating(x, "x");
+  if (options.decimals == 0) return record(map<formula::Round>(x.dtype(), x), {x}, give_zero);
+  const double scale = std::pow(10.0, std::abs(static_cast<double>(options.decimals)));
+  const Tensor values = x.detach();
+  const Tensor rounded = options.decimals > 0 ? round(values * scale) / scale : round(values / scale) * scale;
+  // Where the scaling overflows, there is nothing to round off, or else nothing is left.
+  const Tensor unscaled = options.decimals > 0 ? values : where(isfinite(values), 0, values);
+  return record(where(isfinite(rounded), rounded, unscaled), {x}, give_zero);
+}
+
+Tensor square(const Tensor& x) {
+  const Op op("square");
+  return squared(x.dtype() == DType::boolean ? to(x, DType::int64) : x);
+}
+
+Tensor tan(const Tensor& x) {
+  const Op op("tan");
+  return sin(x) / cos(x);
+}
+
+Tensor lgamma(const Tensor& x) {
+  const Op op("lgamma");
+  return gamma_derivative(-1, x);
+}
+
+Tensor digamma(const Tensor& x) {
+  const Op op("digamma");
+  return gamma_derivative(0, x);
+}
+
+Tensor log2(const Tensor& x) { return logarithm<formula::Log2>("log2", x, std::numbers::ln2); }
+Tensor log10(const Tensor& x) { return logarithm<formula::Log10>("log10", x, std::numbers::ln10); }
 Tensor abs(const Tensor& x) { return unary<formula::Abs>("abs", x); }
 Tensor sqrt(const Tensor& x) { return unary<formula::Sqrt>("sqrt", x); }
 Tensor rsqrt(const Tensor& x) { return unary<formula::Rsqrt>("rsqrt", x); }
@@ -200,6 +285,19 @@ Tensor gelu(const Tensor& x, const GeluOptions& options) {
 
 Tensor softplus(const Tensor& x, const SoftplusOptions& options) {
   return unary<formula::Softplus>("softplus", x, options.beta, options.threshold);
+}
+
+Tensor logsigmoid(const Tensor& x) {
+  const Op op("logsigmoid");
+  return -logaddexp(-x, 0);
+}
+
+Tensor glu(const Tensor& x, StrictInt dim) {
+  const Op op("glu");
+  check(x.dim() > 0 && x.size(dim) % 2 == 0, "expected an even size along dim {}, but got shape {}", dim,
+        x.shape());
+  const std::int64_t half = x.size(dim) / 2;
+  return narrow(x, dim, 0, half) * sigmoid(narrow(x, dim, half, half));
 }
 
 Tensor clamp(const Tensor& x, std::optional<Operand> min, std::optional<Operand> max) {
@@ -240,6 +338,15 @@ Tensor masked_fill(const Tensor& x, const Tensor& mask, Operand value) {
   return where(mask, tensor_like(value, x), x);
 }
 
+Tensor nan_to_num(const Tensor& x, const NanToNumOptions& options) {
+  const Op op("nan_to_num");
+  if (!is_floating_point(x.dtype())) return clone(x);
+  const double largest = x.dtype() == DType::float32 ? FLT_MAX : DBL_MAX;
+  const Tensor high = masked_fill(x, x == INFINITY, options.posinf.value_or(largest));
+  const Tensor low = masked_fill(high, x == -INFINITY, options.neginf.value_or(-largest));
+  return masked_fill(low, isnan(x), options.nan);
+}
+
 Tensor eq(Operand a, Operand b) { return compare<formula::Equal>("eq", a, b); }
 Tensor ne(Operand a, Operand b) { return compare<formula::NotEqual>("ne", a, b); }
 Tensor lt(Operand a, Operand b) { return compare<formula::Less>("lt", a, b); }
@@ -248,6 +355,11 @@ Tensor gt(Operand a, Operand b) { return compare<formula::Less>("gt", b, a); }
 Tensor ge(Operand a, Operand b) { return compare<formula::LessOrEqual>("ge", b, a); }
 Tensor logical_not(const Tensor& x) { return compare<formula::Equal>("logical_not", x, false); }
 Tensor isnan(const Tensor& x) { return compare<formula::NotEqual>("isnan", x, x); }
+
+Tensor isinf(const Tensor& x) {
+  const Op op("isinf");
+  return eq(map<formula::Abs>(x.dtype(), x), std::numeric_limits<double>::infinity());
+}
 
 Tensor isfinite(const Tensor& x) {
   const Op op("isfinite");

@@ -5,8 +5,8 @@
 
 #include "engine/src/graph/joint.hpp"
 #include "engine/src/graph/primitives.hpp"
+#include "ops/src/tensor/formula_ops.hpp"
 #include "ops/src/tensor/in_place.hpp"
-#include "ops/src/tensor/map.hpp"
 
 namespace weft {
 
@@ -34,15 +34,21 @@ Tensor copied_if_overlapping(const Tensor& x, const Tensor& source) {
 }
 
 template <class Formula>
-void apply_in_place(const char* name, WriteTarget target, const Operand& other) {
+void apply_in_place(const char* name, WriteTarget target, std::same_as<Operand> auto... others) {
   const Op op(name);
   const Tensor& x = target.checked();
-  check_may_write(x, other);
-  check_broadcasts(x, other);
-  const DType dtype = Formula::takes_integers ? promoted({x, other}) : at_least_float(promoted({x, other}));
+  (check_may_write(x, others), ...);
+  (check_broadcasts(x, others), ...);
+  const DType dtype = dtype_for<Formula>({x, others...});
   check_fits(x, dtype);
-  const Tensor source = other.is_tensor() ? copied_if_overlapping(x, other.tensor()) : Tensor();
-  map_into(x, formula::id<Formula>, dtype, std::array{Operand(x), other.is_tensor() ? source : other});
+  std::array<Operand, Formula::arity> operands{x, others...};
+  std::array<Tensor, Formula::arity> copies;
+  for (std::size_t k = 1; k < operands.size(); ++k) {
+    if (!operands[k].is_tensor()) continue;
+    copies[k] = copied_if_overlapping(x, operands[k].tensor());
+    operands[k] = copies[k];
+  }
+  map_into(x, formula::id<Formula>, dtype, operands);
   mark_changed(x);
 }
 
@@ -131,6 +137,10 @@ void zero_(WriteTarget x) {
 void add_(WriteTarget x, Operand other) { apply_in_place<formula::Add>("add_", x, other); }
 void mul_(WriteTarget x, Operand other) { apply_in_place<formula::Mul>("mul_", x, other); }
 void div_(WriteTarget x, Operand other) { apply_in_place<formula::Div>("div_", x, other); }
+
+void lerp_(WriteTarget x, const Tensor& end, Operand weight) {
+  apply_in_place<formula::Lerp>("lerp_", x, Operand(end), weight);
+}
 
 void sub_(WriteTarget x, Operand other) {
   const Op op("sub_");

@@ -130,6 +130,36 @@ Shape selected_shape(const Tensor& x, std::int64_t dim, const Tensor& index) {
   return x.dim() > 0 ? with_size(x.shape(), dim, index.numel()) : x.shape();
 }
 
+// Where a mask is true, counted as if it were flat. The result's size depends on it, so the host reads it.
+Tensor flat_positions(const Tensor& mask) {
+  const Tensor chosen = compact(to(mask, cpu_device()));
+  const Tensor positions = allocate({chosen.numel() + 1}, DType::int64, cpu_device());
+  auto* const found = view_of(positions).as<std::int64_t>();
+  std::int64_t count = 0;
+  for (std::int64_t i = 0; const bool is_chosen : std::span(chosen.data<bool>(), chosen.numel())) {
+    found[count] = i++;
+    count += is_chosen ? 1 : 0;
+  }
+  return uploaded(found, {count}, DType::int64, mask.device());
+}
+
+// Each position below `size`, as often as its count says.
+Tensor repeated_positions(const Tensor& repeats, std::int64_t size) {
+  check(broadcasts_to(repeats.shape(), {size}), "expected one count or {}, but got repeats of shape {}", size,
+        repeats.shape());
+  const std::vector<std::int64_t> counts = expanded(repeats, {size}).to_vector<std::int64_t>();
+  std::int64_t total = 0;
+  for (const std::int64_t count : counts) {
+    check(count >= 0, "expected repeats that are not negative, but got {}", count);
+    check(count <= INT64_MAX - total, "expected repeats whose sum fits an int64");
+    total += count;
+  }
+  const Tensor positions = allocate({total}, DType::int64, cpu_device());
+  auto* next = positions.mutable_data<std::int64_t>();
+  for (std::int64_t i = 0; const std::int64_t count : counts) next = std::fill_n(next, count, i++);
+  return to(positions, repeats.device());
+}
+
 }  // namespace
 
 void detail::take_slices(const Tensor& slices, const Tensor& table, std::int64_t dim, const Tensor& index) {
@@ -186,16 +216,33 @@ Tensor masked_select(const Tensor& x, const Tensor& mask) {
   check(mask.dtype() == DType::boolean, "expected a boolean mask, but got {}", mask.dtype());
   check_same_device(x, mask);
   const Shape shape = broadcast_shapes(x.shape(), mask.shape());
-  // The result's size depends on the mask, so the host has to read it.
-  const Tensor chosen = compact(expanded(to(mask, cpu_device()), shape));
-  const Tensor positions = allocate({chosen.numel() + 1}, DType::int64, cpu_device());
-  auto* const found = view_of(positions).as<std::int64_t>();
-  std::int64_t count = 0;
-  for (std::int64_t i = 0; const bool is_chosen : std::span(chosen.data<bool>(), chosen.numel())) {
-    found[count] = i++;
-    count += is_chosen ? 1 : 0;
+  return index_select(flatten(expanded(x, shape)), 0, flat_positions(expanded(mask, shape)));
+}
+
+Tensor nonzero(const Tensor& x) {
+  const Op op("nonzero");
+  const Tensor positions = unsqueeze(flat_positions(x != 0), 1);
+  if (x.dim() == 0 || x.numel() == 0) return allocate_like(positions, {positions.size(0), x.dim()});
+  auto as_tensor = [&](const Shape& sizes) {
+    return uploaded(sizes.begin(), {x.dim()}, DType::int64, x.device());
+  };
+  return floor_divide(positions, as_tensor(contiguous_strides(x.shape()))) % as_tensor(x.shape());
+}
+
+Tensor repeat_interleave(const Tensor& x, Operand repeats, std::optional<StrictInt> dim) {
+  const Op op("repeat_interleave");
+  if (!dim) return repeat_interleave(flatten(x), repeats, 0);
+  const std::int64_t along = wrap_existing_dim(*dim, x);
+  const DType dtype = repeats.is_tensor() ? repeats.tensor().dtype() : repeats.number().dtype();
+  check(dtype == DType::int64, "expected integers for the repeats, but got {}", dtype);
+  if (repeats.is_tensor()) {
+    check_same_device(x, repeats.tensor());
+    return index_select(x, along, repeated_positions(repeats.tensor(), x.size(along)));
   }
-  return index_select(flatten(expanded(x, shape)), 0, uploaded(found, {count}, DType::int64, x.device()));
+  const auto count = repeats.number().to<std::int64_t>();
+  check(count >= 0, "expected repeats that are not negative, but got {}", count);
+  const Tensor once = unsqueeze(x, along + 1);
+  return flatten(clone(expand(once, with_size(once.shape(), along + 1, count))), along, along + 1);
 }
 
 Tensor embedding(const Tensor& indices, const Tensor& weight, const EmbeddingFuncOptions& options) {

@@ -211,6 +211,25 @@ Tensor norm(const Tensor& x, double p, const Dims& dims, const ReduceOptions& op
   return powers.times_divisor(power_flat_at_zero(powers.sums, 1 / p));
 }
 
+Tensor normalize(const Tensor& x, const NormalizeOptions& options) {
+  const Op op("normalize");
+  check_non_negative(options.eps, "eps");
+  return x / clamp(norm(x, options.p, options.dim, keep), options.eps);
+}
+
+Tensor cosine_similarity(const Tensor& a, const Tensor& b, const CosineSimilarityOptions& options) {
+  const Op op("cosine_similarity");
+  const Shape shape = broadcast_shapes(a.shape(), b.shape());
+  const std::int64_t dim = wrap_dim(options.dim, shape.size());
+  // Only the vectors' own dim is broadcast before their lengths are taken.
+  Shape one_vector(std::vector<std::int64_t>(shape.size(), 1));
+  if (!shape.empty()) one_vector[dim] = shape[dim];
+  auto direction = [&](const Tensor& x) {
+    return normalize(expand(x, broadcast_shapes(x.shape(), one_vector)), {.dim = dim, .eps = options.eps});
+  };
+  return sum(direction(a) * direction(b), dim);
+}
+
 Tensor amax(const Tensor& x, const Dims& dims, const ReduceOptions& options) {
   const Op op("amax");
   return extreme(Fold::max, x, dims, options);

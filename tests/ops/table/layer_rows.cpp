@@ -140,6 +140,15 @@ Rows layer_rows() {
       {"l1_loss", [](const Call& c) { return l1_loss(c[0], c[1], {c.choice<Reduction>(0)}); }, regressions},
       {"huber_loss", [](const Call& c) { return huber_loss(c[0], c[1], {c.choice<Reduction>(0), 0.7}); },
        regressions},
+      {"smooth_l1_loss",
+       [](const Call& c) { return smooth_l1_loss(c[0], c[1], {c.choice<Reduction>(0), 0.7}); }, regressions},
+      {"binary_cross_entropy",
+       [](const Call& c) { return binary_cross_entropy(c[0], c[1], {c[2], c.choice<Reduction>(0)}); },
+       under_each_reduction(
+           {{{probabilities, probabilities, none()}}, {{probabilities, probabilities, positive({3, 1})}}}),
+       floats,
+       {{{{matrix, probabilities, none()}, {}, {1}}, "with_logits"},
+        {{{probabilities, matrix, none()}, {}, {1}}, "targets from 0 to 1"}}},
       {"binary_cross_entropy_with_logits",
        [](const Call& c) {
          return binary_cross_entropy_with_logits(c[0], c[1], {c[2], c.choice<Reduction>(0), c[3]});

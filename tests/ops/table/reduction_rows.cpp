@@ -35,6 +35,7 @@ Rows reduction_rows() {
   const Input scalar = real({});
   const Input cube = real({2, 3, 4});
   const Input empty = real({2, 0, 3});
+  const Input shares = listed({3}, {0.1, 0.9, 0.55});
   const std::vector<Sample> one_dim{
       {{cube}, {0}, {0}}, {{cube}, {1}, {1}}, {{real({2, 19})}, {1}, {0}}, {{empty}, {2}, {0}}};
   const std::vector<Sample> several =
@@ -75,6 +76,13 @@ Rows reduction_rows() {
         {{positive({4})}, {}, {-2}},
         {{cube}, {}, {INFINITY}},
         {{cube}, {}, {-INFINITY}}}},
+      {"normalize", [](const Call& c) { return normalize(c[0], {.p = 2 + c.number(0), .dim = c.dims}); },
+       several, floats, not_floating},
+      {"cosine_similarity",
+       [](const Call& c) { return cosine_similarity(c[0], c[1], {.dim = c.dims[0]}); },
+       {{{cube, cube}, {1}}, {{real({2, 1, 4}), real({3, 4})}, {2}}, {{cube, real({3, 1})}, {2}}},
+       floats,
+       {{{{cube, real({5})}, {2}}, "broadcast"}}},
       {"amax", over_dims<amax>, chosen, all, no_choice},
       {"amin", over_dims<amin>, chosen, all, no_choice},
       {"max", whole<max>, filled, all, no_choice},
@@ -95,6 +103,23 @@ Rows reduction_rows() {
       {"all", whole<weft::all>, any_size, all},
       {"sort", [](const Call& c) { return both(sort(c[0], {.dim = c.dims[0], .descending = c.flag(0)})); },
        one_dim + of_one, all},
+      {"argsort", [](const Call& c) { return argsort(c[0], {.dim = c.dims[0], .descending = c.flag(0)}); },
+       one_dim + of_one, all},
+      {"median", whole<median>, filled, all},
+      {"median", [](const Call& c) { return both(median(c[0], c.dims[0], {.keepdim = c.flag(0)})); },
+       one_dim + of_one, all, no_choice},
+      {"quantile", [](const Call& c) { return quantile(c[0], 0.3, c.dims[0], {.keepdim = c.flag(0)}); },
+       one_dim + of_one, floats, no_choice},
+      {"quantile",
+       [](const Call& c) { return quantile(c[0], c[1], {.interpolation = c.choice<Interpolation>(0)}); },
+       {{{cube, shares}, {}, {0}},
+        {{cube, constant(shares)}, {}, {1}},
+        {{cube, constant(shares)}, {}, {2}},
+        {{cube, constant(shares)}, {}, {3}},
+        {{cube, constant(shares)}, {}, {4}}},
+       floats,
+       {{{{cube, listed({1}, {95})}, {}, {0}}, "percentage"},
+        {{{cube, cube}, {}, {0}}, "a number or a vector"}}},
       {"topk",
        [](const Call& c) { return both(topk(c[0], c.integer(0), {.dim = c.dims[0], .largest = c.flag(1)})); },
        {{{cube}, {2}, {2, 1}}, {{cube}, {1}, {3, 0}}, {{cube}, {0}, {0, 1}}, {{scalar}, {0}, {1, 1}}},
