@@ -11,6 +11,8 @@ ops_sources = files(
   'src/gradcheck/slope.cpp',
   'src/gradcheck/stage.cpp',
   'src/gradcheck/subject.cpp',
+  'src/linalg/factors.cpp',
+  'src/linalg/linalg.cpp',
   'src/nn/convolution.cpp',
   'src/nn/convolve.cpp',
   'src/nn/cross_entropy.cpp',

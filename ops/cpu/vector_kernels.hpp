@@ -43,6 +43,9 @@ class VectorKernels : public FusedKernels {
   // The same code for every instruction set.
   bool product_with_tail(const Product& product, const LinearTail& tail) final;
   void tail_backward(const LinearTail& tail, const LinearTailGradients& gradients) final;
+  bool cholesky(const Squares& a) final;
+  bool lu(const Squares& a, std::int64_t* rows, std::int64_t* signs) final;
+  bool substitute(const Squares& a, const Triangle& triangle, void* b, std::int64_t columns) final;
 };
 
 // Each may be called only on a processor that has its instructions.

@@ -29,6 +29,8 @@ struct ParameterSlot;
 struct SgdStep;
 struct AdamStep;
 struct RmspropStep;
+struct Squares;
+struct Triangle;
 
 // out = a * b + addend * scale, where `out` is contiguous. The products are summed over any dims that it is
 // broadcast along, and then `addend` is `out`. Along the last dim that is longer than 1, the addend and one
@@ -115,6 +117,15 @@ class FusedKernels {
     refuse_missing("crf_backward");
   }
   virtual bool crf_decode(const Crf& problem, std::int64_t* best_tags) { return false; }
+
+  // These three work in place. `cholesky` leaves L in each lower triangle, with NaN on its diagonal if there
+  // is none. `lu` takes and leaves transposed matrices, and gives each row's origin and each permutation's
+  // sign. `substitute` overwrites b [count, size, columns] with the solutions.
+  virtual bool cholesky(const Squares& a) { return false; }
+  virtual bool lu(const Squares& a, std::int64_t* rows, std::int64_t* signs) { return false; }
+  virtual bool substitute(const Squares& a, const Triangle& triangle, void* b, std::int64_t columns) {
+    return false;
+  }
 
   virtual bool sgd(DType dtype, const SgdStep& step, std::span<const ParameterSlot> slots) { return false; }
   virtual bool adam(DType dtype, const AdamStep& step, std::span<const ParameterSlot> slots) { return false; }

@@ -1,4 +1,4 @@
 suites += {'ops': [
   'arithmetic', 'assignment', 'attention', 'checkpoint', 'blas', 'ctc', 'dimensions', 'extremes', 'gradcheck', 'kernels', 'layouts',
-  'long_attention', 'machines', 'packed_algebra', 'packed_sequence', 'precision', 'products', 'tensor_slips',
+  'linalg', 'long_attention', 'machines', 'packed_algebra', 'packed_sequence', 'precision', 'products', 'tensor_slips',
   'special_functions', 'values', 'vector_math']}

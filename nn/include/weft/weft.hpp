@@ -28,6 +28,7 @@
 #include <weft/in_place.hpp>
 #include <weft/indexing.hpp>
 #include <weft/joining.hpp>
+#include <weft/linalg.hpp>
 #include <weft/losses.hpp>
 #include <weft/masks.hpp>
 #include <weft/matmul.hpp>

@@ -104,6 +104,7 @@ Rows packed_rows();
 Rows scan_rows();
 Rows recurrent_rows();
 Rows signal_rows();
+Rows linalg_rows();
 
 const Rows& all_rows();
 
