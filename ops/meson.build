@@ -50,6 +50,8 @@ ops_sources = files(
   'src/sequence/recurrent_layer.cpp',
   'src/sequence/recurrent_twin.cpp',
   'src/sequence/sequence_pooling.cpp',
+  'src/spectra/fourier.cpp',
+  'src/spectra/spectra.cpp',
   'src/tensor/checkpoint.cpp',
   'src/tensor/creation.cpp',
   'src/tensor/cumulative.cpp',

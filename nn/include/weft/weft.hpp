@@ -40,6 +40,7 @@
 #include <weft/recurrent_weights.hpp>
 #include <weft/reductions.hpp>
 #include <weft/scan.hpp>
+#include <weft/spectra.hpp>
 #include <weft/updates.hpp>
 #include <weft/views.hpp>
 

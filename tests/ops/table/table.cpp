@@ -50,7 +50,7 @@ const Rows& all_rows() {
     for (const auto family :
          {creation_rows, elementwise_rows, arithmetic_rows, shape_rows, reduction_rows, indexing_rows,
           layer_rows, update_rows, sequence_rows, attention_rows, packed_rows, scan_rows, recurrent_rows,
-          signal_rows, linalg_rows}) {
+          signal_rows, linalg_rows, spectra_rows}) {
       for (Row& row : family()) all.push_back(std::move(row));
     }
     return all;

@@ -105,6 +105,7 @@ Rows scan_rows();
 Rows recurrent_rows();
 Rows signal_rows();
 Rows linalg_rows();
+Rows spectra_rows();
 
 const Rows& all_rows();
 
