@@ -12,9 +12,10 @@ from torch.testing._internal.opinfo.core import SampleInput
 
 import ops
 
-ACTIVATIONS = ["leaky_relu", "elu", "gelu", "silu", "softplus"]
+ACTIVATIONS = ["leaky_relu", "elu", "gelu", "silu", "softplus", "logsigmoid"]
 UNARY = ["abs", "neg", "sign", "floor", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "sin", "cos"]
 UNARY += ["tanh", "erf", "sigmoid", "relu", "logical_not", "isnan", "isfinite"]
+UNARY += ["square", "round", "ceil", "log2", "log10", "isinf", "nan_to_num", "lgamma"]
 ARITHMETIC = ["add", "sub", "mul", "div:no_rounding_mode", "pow", "minimum", "maximum", "logaddexp"]
 COMPARISONS = ["eq", "ne", "lt", "le", "gt", "ge", "logical_and", "logical_or", "logical_xor"]
 REDUCTIONS = ["sum", "prod", "amax", "amin", "argmax", "argmin", "any", "all", "cumsum"]
@@ -50,7 +51,7 @@ def special_values() -> Iterator[Sample]:
     for low, high in ((0, 1), (1.0, None), (None, 0), (2, 1)):
         yield call("clamp", reals(SPECIAL, True), low, high)
     rows = [[1.0, nan, 3.0], [inf, 1.0, 2.0], [-inf, 0.0, 1.0], [-inf] * 3, [inf, -inf, 0.0], [nan, nan, inf]]
-    for name in [*REDUCTIONS, *FLOATING_REDUCTIONS, "sort"]:
+    for name in [*REDUCTIONS, *FLOATING_REDUCTIONS, "sort", "argsort", "median"]:
         yield call(name, reals(rows), dim=1)
 
 

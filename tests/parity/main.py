@@ -15,6 +15,7 @@ import attention
 import edges
 import everyday
 import layers
+import mathematics
 import optimizers
 import recurrent
 import refusals
@@ -30,6 +31,7 @@ SUITES = {
     "refusals": refusals.samples,
     "edges": edges.samples,
     "everyday": everyday.samples,
+    "mathematics": mathematics.samples,
     "layers": layers.samples,
     "recurrent": recurrent.samples,
     "signals": signals.samples,

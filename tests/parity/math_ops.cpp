@@ -88,9 +88,9 @@ Tensors position(Sample& s) {
   return {Along(s.input(), s.integer("dim"), {.keepdim = s.flag("keepdim")})};
 }
 
-Tensors replay_sort(Sample& s) {
+SortOptions sort_options(Sample& s) {
   s.flag("stable");  // Weft's sort always is.
-  return both(sort(s.input(), {.dim = s.integer("dim", -1), .descending = s.flag("descending")}));
+  return {.dim = s.integer("dim", -1), .descending = s.flag("descending")};
 }
 
 Tensors replay_topk(Sample& s) {
@@ -127,6 +127,16 @@ Replays math_replays() {
       {"logical_not", unary<logical_not>},
       {"isnan", unary<isnan>},
       {"isfinite", unary<isfinite>},
+      {"isinf", unary<isinf>},
+      {"square", unary<square>},
+      {"ceil", unary<ceil>},
+      {"log2", unary<log2>},
+      {"log10", unary<log10>},
+      {"tan", unary<tan>},
+      {"logsigmoid", unary<logsigmoid>},
+      {"lgamma", unary<lgamma>},
+      {"digamma", unary<digamma>},
+      {"atan2", binary<atan2>},
       {"add", binary<add>},
       {"sub", binary<sub>},
       {"mul", binary<mul>},
@@ -175,10 +185,12 @@ Replays math_replays() {
       {"vector_norm", replay_norm},
       {"max", extreme<max, max>},
       {"min", extreme<min, min>},
+      {"median", extreme<median, median>},
       {"argmax", position<argmax, argmax>},
       {"argmin", position<argmin, argmin>},
       {"cumsum", [](Sample& s) { return Tensors{cumsum(cast_input(s), s.integer("dim"))}; }},
-      {"sort", replay_sort},
+      {"sort", [](Sample& s) { return both(sort(s.input(), sort_options(s))); }},
+      {"argsort", [](Sample& s) { return Tensors{argsort(s.input(), sort_options(s))}; }},
       {"topk", replay_topk},
       {"equal", [](Sample& s) { return Tensors{tensor(equal(s.input(), s.tensor("other")))}; }},
       {"allclose", replay_allclose},

@@ -12,8 +12,9 @@ namespace {
 
 Replays all_replays() {
   Replays replays;
-  for (const auto family : {math_replays, everyday_replays, shape_replays, network_replays, layer_replays,
-                            recurrent_replays, signal_replays, attention_replays, optimizer_replays}) {
+  for (const auto family :
+       {math_replays, everyday_replays, mathematics_replays, shape_replays, network_replays, layer_replays,
+        recurrent_replays, signal_replays, attention_replays, optimizer_replays}) {
     replays.merge(family());
   }
   return replays;

@@ -1,6 +1,6 @@
 #!/bin/sh
 # run.sh PYTHON BUILD_DIR: compares Weft with PyTorch. Build the target tests/parity/replay first.
-# PYTHON needs torch, numpy, safetensors and expecttest.
+# PYTHON needs torch, numpy, safetensors, expecttest and transformers.
 set -eu
 folder=${2:?usage: run.sh PYTHON BUILD_DIR}/tests/parity
 

@@ -72,6 +72,7 @@ using Replays = std::map<std::string, Tensors (*)(Sample&)>;
 
 Replays math_replays();
 Replays everyday_replays();
+Replays mathematics_replays();
 Replays shape_replays();
 Replays network_replays();
 Replays layer_replays();
