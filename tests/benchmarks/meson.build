@@ -12,7 +12,7 @@ endif
 executable('small_program', 'footprint.cpp', dependencies: weft, override_options: unoptimized)
 
 # The programs of `./run bench NAME`, each of one source. Its script builds it through programs.py.
-programs = ['attention', 'audio', 'cells', 'cnn', 'convolution', 'gradcheck', 'large_cells', 'sequences']
+programs = ['attention', 'audio', 'cells', 'cnn', 'convolution', 'gradcheck', 'large_cells', 'mathematics', 'sequences']
 foreach name : programs
   executable(name, name + '.cpp', include_directories: private_includes, dependencies: [weft, fmt],
     build_by_default: false)
