@@ -15,27 +15,21 @@ import chart
 import footprint
 from workers import BATCH_COUNT, HERE, Setup, Spec, Worker, medians, race
 
-# Each workload with its target ratio.
-TRAINING = {
-    Spec("char_lstm", 256, layers=2, batch=32, length=64): 1.5,
-    Spec("tagger_lstm", 128, layers=2, batch=32): 6,
-    Spec("tagger_gru", 128, layers=2, batch=32): 6,
-    Spec("encoder", 128, layers=4, batch=32): 5,
-    Spec("gpt", 128, layers=4, batch=12, length=64): 2.5,
-}
-SMALL_OPS = {Spec("own_cell", 32, length=100): 12, Spec("stream", 64, train=False): 10}
+TRAINING = [
+    Spec("char_lstm", 256, layers=2, batch=32, length=64),
+    Spec("tagger_lstm", 128, layers=2, batch=32),
+    Spec("tagger_gru", 128, layers=2, batch=32),
+    Spec("encoder", 128, layers=4, batch=32),
+    Spec("gpt", 128, layers=4, batch=12, length=64),
+]
+SMALL_OPS = [Spec("own_cell", 32, length=100), Spec("stream", 64, train=False)]
 # Steps in a round, where that is not one pass over the batches.
 STEPS = {"char_lstm": 4, "gpt": 8, "own_cell": 50, "stream": 20_000}
-SPECS = {spec.name: spec for spec in TRAINING | SMALL_OPS}
+SPECS = {spec.name: spec for spec in TRAINING + SMALL_OPS}
 # Scripts whose rows follow those of the workloads.
 FURTHER_ROWS = ["cells", "sequences", "audio"]
-GOOD_SHARE_OF_PEAK = 0.75
 # Below this ratio, three rounds are too noisy to say who is faster.
 CLOSE_RACE = 1.15
-
-
-def verdict(met: bool) -> str:
-    return "met" if met else "MISSED"
 
 
 def processor() -> str:
@@ -48,13 +42,22 @@ def compare_footprints(setup: Setup, libtorch: Path) -> None:
     theirs = footprint.build_libtorch_worker(libtorch)
     ours = footprint.build_weft_twin(setup.build, libtorch.with_name("footprint"))
     size = footprint.stripped_megabytes(setup.build / "libweft.so", libtorch.with_name("stripped.so"))
-    print(f"compile a small program: {ours:.2f} s, LibTorch {theirs:.1f} s: {verdict(ours <= theirs / 10)}")
-    print(f"library, stripped: {size:.1f} MB: {verdict(size <= 5)}")
+    print(f"compile a small program: {ours:.2f} s, LibTorch {theirs:.1f} s")
+    print(f"library, stripped: {size:.2f} MB")
+
+
+def further_ratios(setup: Setup, rounds: int) -> dict[str, float]:
+    """The chart's bars that other scripts measure. Only a chart needs PyTorch in this process."""
+    import cells
+    import decoding
+
+    ours, _, theirs = cells.time_large_cell(setup.build, "delta", threads=1)
+    return {"delta": theirs / ours, "decoding": decoding.speed_against_pytorch(setup.build, rounds)}
 
 
 def compare(setup: Setup, options: argparse.Namespace) -> None:
     on_cpu = setup.device == "cpu"
-    names = options.only or [spec.name for spec in TRAINING | (SMALL_OPS if on_cpu else {})]
+    names = options.only or [spec.name for spec in TRAINING + (SMALL_OPS if on_cpu else [])]
     libtorch = setup.build / "tests/benchmarks/libtorch_worker"
     if any(SPECS[name] in SMALL_OPS for name in names):
         compare_footprints(setup, libtorch)
@@ -62,8 +65,8 @@ def compare(setup: Setup, options: argparse.Namespace) -> None:
         print(f"Weft: {weft.ask('about')}. {peer.ask('about')}. {setup.threads} threads, {setup.device}.\n")
 
     times = f"{'':12}{'Weft ms':>10}{'peer ms':>10}{'ratio':>8}"
-    speed = f"{'target':>8}{'peak GF/s':>11}{'share':>7}{'speed':>8}"
-    memory = f"{'Weft MB':>9}{'peer MB':>9}{'memory':>8}"
+    speed = f"{'peak GF/s':>11}{'share':>7}"
+    memory = f"{'Weft MB':>9}{'peer MB':>9}"
     print(times + speed + memory if on_cpu else times)
     ratios = {}
     for name in names:
@@ -77,16 +80,14 @@ def compare(setup: Setup, options: argparse.Namespace) -> None:
             our_memory, their_memory = weft.peak_megabytes(), peer.peak_megabytes()
 
         ratios[name] = theirs / ours
-        target = (TRAINING | SMALL_OPS)[SPECS[name]]
         share = 0 if small else spec.flops() / ours / peak
-        fast = theirs / ours >= target or share >= GOOD_SHARE_OF_PEAK
-        lean = our_memory <= (20 if small else their_memory / 2)
         times = f"{name:12}{ours * 1e3:10.4g}{theirs * 1e3:10.4g}{theirs / ours:7.2f}x"
-        speed = f"{target:7}x{peak / 1e9:11.0f}{f'{share:.0%}' if share else '':>7}{verdict(fast):>8}"
-        memory = f"{our_memory:9.0f}{their_memory:9.0f}{verdict(lean):>8}"
+        speed = f"{peak / 1e9:11.0f}{f'{share:.0%}' if share else '':>7}"
+        memory = f"{our_memory:9.0f}{their_memory:9.0f}"
         print(times + speed + memory if on_cpu else times, flush=True)
 
     if options.chart:
+        ratios |= further_ratios(setup, options.rounds)
         options.chart.write_text(chart.svg(ratios, f"./run bench, {setup.threads} threads of {processor()}"))
     for script in FURTHER_ROWS if on_cpu and not options.only else []:
         print(flush=True)

@@ -8,23 +8,21 @@ import chunked_cells
 import programs
 import torch
 
-TARGETS = {
-    ("scan_lstm", 32): 1.8,
-    ("scan_lstm", 128): 1.3,
-    ("scan_lstm", 256): 1.3,
-    ("scan_norm_lstm", 128): 1.5,
-}
+
+def time_large_cell(build: Path, name: str, threads: int) -> tuple[float, float, float]:
+    """Weft's seconds and peak megabytes, and PyTorch's seconds."""
+    program = programs.program(build, "large_cells")
+    ours, peak = map(float, subprocess.check_output([program, name, str(threads)]).split())
+    torch.set_flush_denormal(True)
+    torch.set_num_threads(threads)
+    return ours, peak, chunked_cells.best_seconds(name)
 
 
 def compare_large_cells(build: Path) -> None:
-    program = programs.program(build, "large_cells")
-    torch.set_flush_denormal(True)
     print(f"\n{'cell':<10}{'threads':>8}{'ms':>9}{'peak MB':>9}{'PyTorch ms':>12}")
     for threads in (1, 2):
-        torch.set_num_threads(threads)
         for name in ("delta", "gla", "mamba"):
-            ours, peak = map(float, subprocess.check_output([program, name, str(threads)]).split())
-            theirs = chunked_cells.best_seconds(name)
+            ours, peak, theirs = time_large_cell(build, name, threads)
             print(f"{name:<10}{threads:>8}{ours * 1e3:>9.1f}{peak:>9.0f}{theirs * 1e3:>12.1f}")
 
 
@@ -39,12 +37,10 @@ def main() -> None:
     command = [program, programs.HERE / "sentence_lengths.txt", options.seconds, *options.widths]
     rows = [line.split() for line in subprocess.check_output(command, text=True).splitlines()]
     fused = {width: float(seconds) for name, width, seconds in rows if name == "nn::LSTM"}
-    print(f"{'cell':<18}{'width':>6}{'ms':>9}{'ratio':>8}{'target':>8}")
+    print(f"{'cell':<18}{'width':>6}{'ms':>9}{'ratio':>8}")
     for name, width, seconds in rows:
         ratio = float(seconds) / fused[width]
-        target = TARGETS.get((name, int(width)))
-        verdict = f"{target:>8}  {'met' if ratio <= target else 'missed'}" if target else ""
-        print(f"{name:<18}{width:>6}{float(seconds) * 1e3:>9.3f}{ratio:>8.2f}{verdict}")
+        print(f"{name:<18}{width:>6}{float(seconds) * 1e3:>9.3f}{ratio:>8.2f}")
     compare_large_cells(options.build)
 
 

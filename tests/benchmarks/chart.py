@@ -10,6 +10,8 @@ TITLES = {
     "gpt": "small GPT, equal lengths",
     "own_cell": "your own loop of tiny ops",
     "stream": "one step of an LSTM cell",
+    "delta": "DeltaNet cell, one thread",
+    "decoding": "Llama decoding, one thread",
 }
 # In pixels.
 WIDTH, TOP, ROW = 720, 40, 28

@@ -35,6 +35,17 @@ def time_steps(workers: list[Worker], sequences: list[int], rounds: int) -> None
         print(f"{count:9}{columns}{times[-1] / times[0]:14.0%}", flush=True)
 
 
+def speed_against_pytorch(build: Path, rounds: int) -> float:
+    """Of a step for one sequence, on one thread."""
+    worker = partial(Worker, OMP_NUM_THREADS=1)
+    with (
+        worker([programs.program(build, "decoding")]) as weft,
+        worker([sys.executable, decoding_peers.__file__]) as pytorch,
+    ):
+        ours, theirs = medians([partial(seconds, side, "llama 1") for side in (weft, pytorch)], rounds)
+    return theirs / ours
+
+
 def time_parts(workers: list[Worker], rounds: int) -> None:
     print(f"\n{'':45}{'Weft us':>10}{'release':>10}{'PyTorch':>10}")
     for request, title in PARTS.items():

@@ -35,7 +35,7 @@ def main() -> None:
         lines = subprocess.check_output(command, text=True).splitlines()
         return {name: float(seconds) for name, seconds in map(str.split, lines)}
 
-    print("CTC, forward and backward: 400 frames, 16 sequences, 32 classes. The target is 3x.")
+    print("CTC, forward and backward: 400 frames, 16 sequences, 32 classes.")
     for length, ours in weft("ctc").items():
         theirs = torch_ctc(int(length))
         print(
@@ -43,7 +43,7 @@ def main() -> None:
         )
 
     steps = weft("crf")
-    print(f"\ntagger_lstm with a CRF of 72 tags: {steps['crf'] * 1e3:.2f} ms. It should add under 10 %.")
+    print(f"\ntagger_lstm with a CRF of 72 tags: {steps['crf'] * 1e3:.2f} ms.")
     for tags in ("72", "17"):
         added = 100 * (steps["crf"] / steps[tags] - 1)
         print(f"{tags:>5} tags without it: {steps[tags] * 1e3:6.2f} ms, so it adds {added:.1f} %")
