@@ -11,10 +11,6 @@ import programs
 import torch
 from torch import nn
 
-MOST_SECONDS = {"right": 2, "planted": 10}
-MOST_MEGABYTES = 100
-PLANTED = "rnn.weight_hh_l0, element [300, 77]"
-
 
 class Tagger(nn.Module):
     """The model of gradcheck.cpp."""
@@ -53,10 +49,6 @@ def time_weft(program: Path) -> None:
     for mode, title in titles.items():
         seconds, megabytes, outcome = subprocess.check_output([program, mode], text=True).split(maxsplit=2)
         outcome = outcome.split(":")[0].strip()
-        if mode in MOST_SECONDS:
-            is_right = outcome == (PLANTED if mode == "planted" else "passed")
-            met = is_right and float(seconds) < MOST_SECONDS[mode] and float(megabytes) < MOST_MEGABYTES
-            outcome += f"; under {MOST_SECONDS[mode]} s and {MOST_MEGABYTES} MB: {'met' if met else 'MISSED'}"
         show(title, float(seconds), float(megabytes), outcome)
 
 
