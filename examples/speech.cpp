@@ -3,8 +3,6 @@
 #include <weft/weft.hpp>
 
 #include <algorithm>
-#include <cmath>
-#include <numbers>
 
 #include "common/training.hpp"
 #include "formats/sound.hpp"
@@ -13,6 +11,8 @@ using namespace weft;
 using namespace examples;
 
 namespace {
+
+using Samples = std::vector<float>;
 
 struct Settings {
   std::string folder;
@@ -27,31 +27,14 @@ struct Settings {
 constexpr std::int64_t window = 200;
 constexpr std::int64_t hop = 80;
 constexpr std::int64_t transform_size = 256;
-constexpr std::int64_t bins = transform_size / 2 + 1;
 constexpr std::int64_t bands = 24;
 
 // The classes are the ten digits, and then CTC's blank.
 constexpr std::int64_t blank = 10;
 
-// [window, 2 * bins]: a Hann window and the Fourier transform in one matrix, cosines and then sines.
-Tensor fourier_matrix() {
-  const Tensor turns = 2 * std::numbers::pi * arange(window, {.dtype = DType::float64});
-  const Tensor hann = 0.5 - 0.5 * cos(turns / window);
-  const Tensor angles = outer(turns, arange(bins, {.dtype = DType::float64})) / transform_size;
-  return to(unsqueeze(hann, 1) * cat({cos(angles), sin(angles)}, 1), DType::float32);
-}
-
-// [bins, bands]: triangles that are evenly spaced in pitch.
-Tensor mel_matrix() {
-  const double highest = sample_rate / 2.0;
-  const Tensor corners = 700 * expm1(linspace(0, std::log1p(highest / 700), bands + 2));
-  const Tensor left = slice(corners, 0, 0, -2), peak = slice(corners, 0, 1, -1), right = slice(corners, 0, 2);
-  const Tensor hertz = unsqueeze(linspace(0, highest, bins), 1);
-  return relu(minimum((hertz - left) / (peak - left), (right - hertz) / (right - peak)));
-}
-
 struct Recogniser : nn::Module {
-  Tensor fourier = fourier_matrix(), mel = mel_matrix();
+  Tensor hann = hann_window(window);
+  Tensor mel = melscale_fbanks(transform_size / 2 + 1, 0, sample_rate / 2.0, bands, sample_rate);
   Tensor feature_mean = zeros({bands}), feature_deviation = ones({bands});
   nn::Conv1d conv;
   nn::LSTM rnn;
@@ -64,7 +47,7 @@ struct Recogniser : nn::Module {
         head(2 * settings.width, blank + 1) {}
 
   void members(nn::Members& visit) override {
-    visit.buffer("fourier", fourier, {.persistent = false});
+    visit.buffer("hann", hann, {.persistent = false});
     visit.buffer("mel", mel, {.persistent = false});
     visit.buffer("feature_mean", feature_mean);
     visit.buffer("feature_deviation", feature_deviation);
@@ -73,33 +56,39 @@ struct Recogniser : nn::Module {
     visit("head", head);
   }
 
-  // [frames, bands]
-  Tensor log_mel(std::vector<float> samples) const {
-    if (std::ssize(samples) < window) samples.resize(window);
-    const Tensor sound = from_vector(samples, {std::ssize(samples)}, {.device = fourier.device()});
-    const Tensor frames = unfold(sound, 0, window, hop);
-    const Tensor spectrum = matmul(frames, fourier);
-    const std::vector<Tensor> squares = chunk(spectrum * spectrum, 2, 1);
-    return log(clamp(matmul(squares[0] + squares[1], mel), 1e-6));
+  // The energy in each band of pitch, for each frame of each sound.
+  PackedSequence log_mel(const std::vector<Samples>& sounds) const {
+    // The window lies in the middle of the transform, so a margin lets it reach both ends of a sound.
+    constexpr std::int64_t margin = (transform_size - window) / 2;
+    std::vector<Tensor> signals;
+    for (const Samples& sound : sounds) {
+      const std::int64_t missing = std::max<std::int64_t>(window - std::ssize(sound), 0);
+      const Tensor signal = from_vector(sound, {std::ssize(sound)}, {.device = hann.device()});
+      signals.push_back(pad(signal, {margin, missing + margin}));
+    }
+    const PackedSequence spectra =
+        stft(pack_sequence(signals), transform_size,
+             {.hop_length = hop, .win_length = window, .window = hann, .center = false});
+    const Tensor power = sum(square(spectra.data()), -1);
+    return spectra.with_data(log(clamp(matmul(power, mel), 1e-6)));
   }
 
   // Log-probabilities of the classes, for every third frame.
-  PackedSequence operator()(const std::vector<Tensor>& features) const {
-    const PackedSequence x = conv((pack_sequence(features) - feature_mean) / feature_deviation);
+  PackedSequence operator()(const std::vector<Samples>& sounds) const {
+    const PackedSequence x = conv((log_mel(sounds) - feature_mean) / feature_deviation);
     const PackedSequence logits = head(rnn(x.with_data(relu(x.data()))).output);
     return logits.with_data(log_softmax(logits.data(), 1));
   }
 
-  Ids transcribe(const std::vector<float>& samples, std::int64_t beams) const {
+  Ids transcribe(const Samples& sound, std::int64_t beams) const {
     const NoGrad no_grad;
-    const PackedSequence digits =
-        ctc_decode((*this)({log_mel(samples)}), {.blank = blank, .beam_width = beams});
+    const PackedSequence digits = ctc_decode((*this)({sound}), {.blank = blank, .beam_width = beams});
     return digits.data().to_vector<std::int64_t>();
   }
 };
 
 struct Utterance {
-  std::vector<float> samples;
+  Samples samples;
   Ids digits;
 };
 
@@ -159,7 +148,7 @@ void train(Session& session, const Settings& settings) {
   model.to(device);
   std::vector<Tensor> frames;
   frames.reserve(learned.size());
-  for (const SpokenDigit& recording : learned) frames.push_back(model.log_mel(recording.samples));
+  for (const SpokenDigit& recording : learned) frames.push_back(model.log_mel({recording.samples}).data());
   model.feature_mean = mean(cat(frames), 0);
   model.feature_deviation = clamp(weft::std(cat(frames), 0, {.correction = 0}), 1e-3);
   optim::AdamW optimizer(model.parameters(), {.lr = settings.recipe.lr});
@@ -170,18 +159,18 @@ void train(Session& session, const Settings& settings) {
   optimizer.set_schedule(optim::cosine_schedule(training.steps(), {.warmup_steps = training.warmup_steps()}));
   while (training.begin_step()) {
     const std::vector<Ids> strings = deal_strings(learned.size(), first_seed + training.epoch());
-    std::vector<Tensor> features;
+    std::vector<Samples> sounds;
     std::vector<Ids> digits;
     for (const std::int64_t item : training.batch()) {
       const Utterance utterance = joined(learned, strings[item]);
-      features.push_back(model.log_mel(utterance.samples));
+      sounds.push_back(utterance.samples);
       digits.push_back(utterance.digits);
     }
     const PackedSequence targets = pack(digits, all_of(digits.size()), device);
     const std::int64_t tokens = targets.layout().tokens();
 
     optimizer.zero_grad();
-    const Tensor total = ctc_loss(model(features), targets,
+    const Tensor total = ctc_loss(model(sounds), targets,
                                   {.blank = blank, .reduction = Reduction::sum, .zero_infinity = true});
     const Tensor loss = total / tokens;
     loss.backward();
