@@ -85,7 +85,8 @@ class Page(unittest.TestCase):
 
     def test_markup_stays_text_and_native_weft_opens_the_download(self) -> None:
         line = "<img src=/x onerror=alert(1)> é 模 🧵"
-        self.paste(json.dumps(f"{line}\n\n  {line}\n"))
+        copied = line.replace("é ", "e\N{COMBINING ACUTE ACCENT}\N{NO-BREAK SPACE}")
+        self.paste(json.dumps(f"{copied}\n\n  {copied}\n"))
         self.assertIn(line, self.train_a_round())
         self.assertEqual(self.browser.evaluate("document.images.length"), 0)
 
