@@ -1,3 +1,4 @@
+// Recording ops, taking gradients, and ops with a derivative of your own.
 #pragma once
 
 #include <weft/tensor.hpp>
@@ -58,21 +59,23 @@ struct GradOptions {
 [[nodiscard]] std::vector<Tensor> grad(const Tensor& output, const std::vector<Tensor>& inputs,
                                        const GradOptions& options = {});
 
-/// The gradients of the sum over several outputs.
+/// The gradients of the sum of several outputs with respect to `inputs`.
 [[nodiscard]] std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
                                        const GradOptions& options = {});
 
+/// Computes a custom op's result from its inputs.
 using CustomForward = std::function<Tensor(const std::vector<Tensor>& inputs)>;
 
 /// Gives a gradient for each input (undefined for none). Written in ops, it can be differentiated again.
 using CustomBackward = std::function<std::vector<Tensor>(
     const Tensor& grad, const std::vector<Tensor>& inputs, const Tensor& output)>;
 
-/// Runs `forward` unrecorded, and records it as one op whose derivative is `backward`.
+/// Runs `forward` unrecorded, and records it as one op whose derivative is `backward`. The inputs and the
+/// output are kept until then. Errors and the profiler call the op by `name`.
 Tensor custom_op(const std::string& name, const std::vector<Tensor>& inputs, const CustomForward& forward,
                  CustomBackward backward);
 
-/// What the two halves of a custom op share.
+/// What the `forward` and the `backward` of a custom op share.
 class AutogradContext {
  public:
   /// In `forward`: keeps inputs, outputs or intermediates. A later call replaces the list.
@@ -82,6 +85,7 @@ class AutogradContext {
   /// an intermediate is refused: return that as an output too, or detach it if it is a constant.
   const std::vector<Tensor>& saved_tensors() const { return saved_; }
 
+  /// Whether that input needs a gradient. If not, `backward` may give `Tensor()` for it.
   bool needs_input_grad(std::size_t input) const { return input < needs_.size() && needs_[input]; }
 
   /// For Weft's own use.
@@ -92,7 +96,8 @@ class AutogradContext {
   std::vector<bool> needs_;
 };
 
-/// Takes the inputs and gives the outputs; or takes the outputs' gradients and gives the inputs'.
+/// As `forward`, it takes the inputs and gives the outputs. As `backward`, it takes the outputs' gradients
+/// and gives the inputs'.
 using ContextFunction = std::function<std::vector<Tensor>(AutogradContext&, const std::vector<Tensor>&)>;
 
 /// An op with any number of outputs, which keeps only what `forward` saves. `backward` gets zeros for an

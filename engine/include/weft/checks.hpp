@@ -7,7 +7,7 @@
 
 #include <cfloat>
 
-/// Apart from `weft`, as many programs have a `check` or an `Op` of their own.
+/// Checks of arguments. They are apart from `weft`, as many programs have a `check` or an `Op` of their own.
 namespace weft::checks {
 
 /// Names the work in its scope. Graph nodes and the profiler take the innermost name; errors take the
@@ -30,8 +30,13 @@ class Op {
   Op(const Op&) = delete;
   Op& operator=(const Op&) = delete;
 
+  /// The name that it was given.
   const char* name() const { return name_; }
+
+  /// The `Op` whose scope this one is in, or null.
   const Op* outer() const { return outer_; }
+
+  /// Whether it names a derivative.
   bool is_backward() const { return phase_ == Phase::backward; }
 
  private:
@@ -57,6 +62,7 @@ class ErrorNote {
   ErrorNote(const ErrorNote&) = delete;
   ErrorNote& operator=(const ErrorNote&) = delete;
 
+  /// What to add. It is asked for only when something is refused.
   virtual std::string text() const = 0;
 };
 
@@ -81,22 +87,24 @@ void check_all(const Tensor& conditions, const char* message, const Values&... v
   detail::throw_unless_all(conditions, message, {detail::MessageValue(values)...});
 }
 
-/// In this and the checks below, `argument` is what the message calls the value.
+/// Refuses x unless it is float32 or float64. `argument` is what the message calls it.
 inline void check_floating(const Tensor& x, const char* argument) {
   check(is_floating_point(x.dtype()), "expected {} to be float32 or float64, but got {}", argument,
         x.dtype());
 }
 
+/// Refuses x unless it has that shape.
 inline void check_shape(const Tensor& x, const Shape& shape, const char* argument) {
   check(x.shape() == shape, "expected {} of shape {}, but got {}", argument, shape, x.shape());
 }
 
+/// Refuses tensors on different devices.
 inline void check_same_device(const Tensor& a, const Tensor& b) {
   check(a.device() == b.device(), "expected all tensors on one device, but got {} and {}", a.device(),
         b.device());
 }
 
-/// For weights and states, which are never promoted.
+/// Refuses a weight or a state unless it has the input's dtype and device.
 inline void check_like(const Tensor& x, const Tensor& input, const char* argument) {
   check_same_device(input, x);
   check(x.dtype() == input.dtype(),
@@ -104,10 +112,12 @@ inline void check_like(const Tensor& x, const Tensor& input, const char* argumen
         input.dtype(), x.dtype());
 }
 
+/// Refuses a number that is negative, infinite or NaN.
 inline void check_non_negative(double value, const char* argument) {
   check(value >= 0 && value <= DBL_MAX, "expected a finite {} of at least 0, but got {}", argument, value);
 }
 
+/// Refuses a number outside [0, 1].
 inline void check_probability(double p, const char* argument) {
   check(p >= 0 && p <= 1, "expected {} between 0 and 1, but got {}", argument, p);
 }

@@ -1,3 +1,4 @@
+// The CPU or a GPU, as a value.
 #pragma once
 
 #include <iosfwd>
@@ -12,6 +13,7 @@ class Backend;
 /// Where a tensor lives and is computed on. `cpu_device()` and `cuda_device()` give one.
 class Device {
  public:
+  /// For Weft's own use.
   explicit Device(detail::Backend& backend) : backend_(&backend) {}
 
   /// Waits until all the work queued on the device is done.

@@ -1,3 +1,4 @@
+// The types of elements, and plain numbers as arguments.
 #pragma once
 
 #include <concepts>
@@ -50,13 +51,15 @@ concept Integer = std::integral<T> && !std::same_as<T, bool>;
 
 }  // namespace detail
 
+/// Whether it is float32 or float64.
 constexpr bool is_floating_point(DType dtype) {
   return detail::traits_of(dtype).kind == detail::NumberKind::floating;
 }
 
-/// Bytes an element.
+/// The size of one element, in bytes.
 constexpr std::int64_t element_size(DType dtype) { return detail::traits_of(dtype).size; }
 
+/// Such as `float32`.
 std::string to_string(DType dtype);
 std::ostream& operator<<(std::ostream& out, DType dtype);
 
@@ -88,6 +91,7 @@ class Scalar {
   /// The dtype of a tensor made from this number: reals give float32, as in PyTorch.
   constexpr DType dtype() const { return dtype_; }
 
+  /// The number, converted to T.
   template <class T>
   constexpr T to() const {
     return is_floating_point(dtype_) ? static_cast<T>(real_) : static_cast<T>(integer_);

@@ -1,3 +1,4 @@
+// The exception for bad input.
 #pragma once
 
 #include <stdexcept>

@@ -1,3 +1,4 @@
+// Trading the accuracy of matrix products for speed.
 #pragma once
 
 #include <cstdint>
@@ -11,8 +12,10 @@ enum class Precision : std::uint8_t {
   medium,   ///< also to bfloat16, on a processor where that is quicker
 };
 
-/// For the whole process, which starts at `highest`.
+/// Sets the precision for the whole process, which starts at `highest`.
 void set_float32_matmul_precision(Precision precision);
+
+/// The precision that is set.
 Precision get_float32_matmul_precision();
 
 }  // namespace weft

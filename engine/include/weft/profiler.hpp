@@ -1,3 +1,4 @@
+// Finding where the time goes.
 #pragma once
 
 #include <cstdint>
@@ -17,14 +18,16 @@ struct Timings;
 /// On a GPU that is the time taken to queue the work.
 class Profiler {
  public:
+  /// The figures of one op.
   struct Row {
-    std::string name;  ///< such as "linear" or "linear backward"
-    std::int64_t calls = 0;
-    double seconds = 0;  ///< without the ops that it called
+    std::string name;        ///< such as "linear" or "linear backward"
+    std::int64_t calls = 0;  ///< how often it ran
+    double seconds = 0;      ///< without the ops that it called
   };
 
   /// Prints to standard error.
   [[nodiscard]] Profiler();
+  /// Prints to `out`.
   [[nodiscard]] explicit Profiler(std::ostream& out);
   ~Profiler();
   Profiler(const Profiler&) = delete;

@@ -1,3 +1,4 @@
+// Shapes, lists of dims, and the integers that ops take.
 #pragma once
 
 #include <array>
@@ -39,7 +40,7 @@ class StrictInt {
   std::int64_t value_;
 };
 
-/// Up to `max_dims` sizes or strides, held inline.
+/// Up to `max_dims` sizes or strides, such as `{2, 3}`. It is used like a vector, but never allocates.
 class Shape {
  public:
   Shape() = default;
@@ -52,6 +53,7 @@ class Shape {
 
   /// The number of dimensions.
   std::int64_t size() const { return size_; }
+
   bool empty() const { return size_ == 0; }
 
   /// The product of the sizes.
@@ -64,6 +66,7 @@ class Shape {
   /// A negative index counts from the end, and one out of range is refused.
   std::int64_t& operator[](StrictInt index) { return values_[position(index, size_)]; }
   std::int64_t operator[](StrictInt index) const { return values_[position(index, size_)]; }
+
   std::int64_t& back() { return (*this)[-1]; }
   std::int64_t back() const { return (*this)[-1]; }
 
@@ -126,10 +129,10 @@ class Dims : public Shape {
 std::string to_string(const Shape& shape);
 std::ostream& operator<<(std::ostream& out, const Shape& shape);
 
-/// Turns a dim in [-rank, rank - 1] into its positive twin and refuses any other. Rank 0 counts as 1.
+/// Turns a dim in [-rank, rank - 1] into one in [0, rank - 1], and refuses any other. Rank 0 counts as 1.
 std::int64_t wrap_dim(std::int64_t dim, std::int64_t rank);
 
-/// Wraps each dim, and refuses one that is repeated.
+/// Applies `wrap_dim` to each dim, and refuses one that is repeated.
 Dims wrap_dims(const Dims& dims, std::int64_t rank);
 
 /// The shape that both shapes broadcast to.

@@ -1,3 +1,4 @@
+// Telling that a tensor is unchanged.
 #pragma once
 
 #include <weft/tensor.hpp>

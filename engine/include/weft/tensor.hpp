@@ -1,3 +1,4 @@
+// The tensor, and the types of the arguments that stand for one.
 #pragma once
 
 #include <weft/detail/tensor_impl.hpp>
@@ -47,6 +48,8 @@ class Tensor {
  public:
   /// An undefined tensor, which stands for "none". Ops refuse it.
   Tensor() = default;
+
+  /// False for `Tensor()`.
   bool defined() const { return static_cast<bool>(impl_); }
 
   Tensor(const Tensor&) = default;
@@ -76,17 +79,25 @@ class Tensor {
   [[nodiscard]] detail::Selection operator[](const Tensor& index) const&;
   [[nodiscard]] detail::Selection operator[](const Tensor& index) &&;
 
+  /// The type of the elements.
   DType dtype() const { return impl("dtype").view.dtype; }
+  /// Where the elements are.
   Device device() const { return Device(*impl("device").backend); }
+  /// The number of dims.
   std::int64_t dim() const { return impl("dim").view.shape.size(); }
+  /// The number of elements.
   std::int64_t numel() const { return impl("numel").view.numel; }
+  /// The size of one dim. A negative dim counts from the end.
   std::int64_t size(StrictInt dim) const;
+  /// How many elements apart in memory the neighbours along one dim lie.
   std::int64_t stride(StrictInt dim) const;
+  /// Whether the elements lie in row-major order, with no gaps.
   bool is_contiguous() const { return impl("is_contiguous").view.contiguous; }
 
-  /// A temporary gives a copy, which outlives it.
+  /// The size of each dim. A temporary tensor gives a copy, which outlives it.
   const Shape& shape() const& { return impl("shape").view.shape; }
   Shape shape() const&& { return shape(); }
+  /// The `stride` of each dim.
   const Shape& strides() const& { return impl("strides").view.strides; }
   Shape strides() const&& { return strides(); }
 
@@ -103,7 +114,7 @@ class Tensor {
     }
   }
 
-  /// All elements in row-major order, converted in the same way.
+  /// A copy of all elements in row-major order, each converted to T as by `item`.
   template <class T>
   std::vector<T> to_vector() const {
     using Real = std::conditional_t<std::same_as<T, float>, float, double>;
@@ -128,7 +139,7 @@ class Tensor {
     return static_cast<const T*>(address(dtype_of<T>, Access::read));
   }
 
-  /// The same, to write through. The call counts as a change in place, so that a graph which saved the old
+  /// As `data`, to write through. The call counts as a change in place, so that a graph which saved the old
   /// values refuses to run: call it anew for each round of writes.
   template <Element T>
   T* mutable_data() const {
@@ -140,17 +151,19 @@ class Tensor {
   const T* strided_data() const {
     return static_cast<const T*>(address(dtype_of<T>, Access::read_strided));
   }
+  /// As `strided_data`, to write through. Like `mutable_data`, it counts as a change in place.
   template <Element T>
   T* mutable_strided_data() const {
     return static_cast<T*>(address(dtype_of<T>, Access::write_strided));
   }
 
+  /// Whether ops on this tensor are recorded, so that gradients can reach it.
   bool requires_grad() const { return static_cast<bool>(impl("requires_grad").node); }
 
-  /// Turns a leaf's gradient on, or freezes it.
+  /// Makes a leaf require a gradient, or with `false`, freezes it. Gives the tensor itself.
   Tensor requires_grad_(bool required = true) const;
 
-  /// Whether no recorded op made this tensor.
+  /// Whether this is a leaf: a tensor that no recorded op made, such as a weight.
   bool is_leaf() const;
 
   /// The gradient that `backward` has accumulated; undefined before the first.
@@ -162,7 +175,7 @@ class Tensor {
   /// Adds this one-element tensor's gradient to the `grad()` of every leaf that it depends on.
   void backward(const BackwardOptions& options = {}) const;
 
-  /// The same for any shape, starting from `gradient`, which has this tensor's shape.
+  /// `backward` for a tensor of any shape. It starts from `gradient`, which has that shape.
   void backward(const Tensor& gradient, const BackwardOptions& options = {}) const;
 
   /// A view of the same elements, outside the graph.
@@ -244,7 +257,7 @@ class WriteTarget {
   /// The tensor, unless the write would be lost.
   const Tensor& checked() const;
 
-  /// The same for a call that gives the tensor back, and so may fill a new one.
+  /// As `checked`, for a call that gives the tensor back, and so may fill a new one.
   const Tensor& checked_or_new() const { return is_selection_ ? checked() : *tensor_; }
 
  private:
@@ -253,9 +266,10 @@ class WriteTarget {
   bool is_selection_ = false;
 };
 
-/// Removes a gradient hook on request; dropping the handle leaves the hook in place.
+/// What `register_hook` gives. Dropping it leaves the hook in place.
 class HookHandle {
  public:
+  /// Removes the hook.
   void remove();
 
  private:
@@ -275,6 +289,7 @@ class Operand {
     requires std::is_arithmetic_v<T>
   Operand(T number) : number_(number) {}
 
+  /// Which of the two it is. Read it with `tensor()` or with `number()`.
   bool is_tensor() const { return tensor_ != nullptr; }
   const Tensor& tensor() const { return *tensor_; }
   Scalar number() const { return number_; }

@@ -1,3 +1,4 @@
+// The macros `WEFT_VERSION_MAJOR`, `WEFT_VERSION_MINOR` and `WEFT_VERSION_PATCH`.
 #pragma once
 
 #define WEFT_VERSION_MAJOR 0

@@ -18,7 +18,7 @@ TensorMap load_tensors(const std::filesystem::path& path);
 /// Reads one tensor, whatever else the file holds.
 Tensor load_tensor(const std::filesystem::path& path, const std::string& name);
 
-/// Reads only the file's header. A model's settings are left out.
+/// Reads only the text that is stored beside the tensors. A model's settings are left out.
 Metadata load_metadata(const std::filesystem::path& path);
 
 }  // namespace weft

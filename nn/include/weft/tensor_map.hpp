@@ -1,3 +1,4 @@
+// Tensors and text by name.
 #pragma once
 
 #include <weft/tensor.hpp>

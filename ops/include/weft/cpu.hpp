@@ -1,3 +1,4 @@
+// The CPU as a device: its threads and its instruction set.
 #pragma once
 
 #include <weft/device.hpp>
@@ -12,9 +13,9 @@ Device cpu_device();
 /// The most threads that a CPU kernel uses when this thread calls it.
 int num_threads();
 
-/// Sets that number for the whole process. It starts as `OMP_NUM_THREADS`, or else as the number of CPUs that
-/// the process may use, within its container's quota. A build without OpenMP starts at 1, and runs on the
-/// calling thread whatever the number.
+/// Sets `num_threads()` for the whole process. It starts as `OMP_NUM_THREADS`, or else as the number of CPUs
+/// that the process may use, within its container's quota. A build without OpenMP starts at 1, and runs on
+/// the calling thread whatever the number.
 void set_num_threads(int count);
 
 /// Lowers `num_threads()` to at most `count` until the end of the scope, on this thread alone. With

@@ -8,12 +8,11 @@
 
 namespace weft {
 
-/// Where no dtype is named it follows from the values, or is float32; the device defaults to the CPU.
-/// The `_like` ops take both from their argument.
+/// The `_like` ops take the default dtype and device from their argument.
 struct TensorOptions {
-  std::optional<DType> dtype{};
-  std::optional<Device> device{};
-  bool requires_grad = false;
+  std::optional<DType> dtype{};    ///< by default it follows from the values, or is float32
+  std::optional<Device> device{};  ///< by default the CPU
+  bool requires_grad = false;      ///< for a tensor that is to be trained
 };
 
 namespace detail {
@@ -70,7 +69,7 @@ template <class T>
   }
 }
 
-/// The same, in one dimension.
+/// A copy of the values, as a tensor of one dim.
 template <class T>
 [[nodiscard]] Tensor from_vector(const std::vector<T>& values) {
   return from_vector(values, {static_cast<std::int64_t>(values.size())});
@@ -84,7 +83,7 @@ template <class T>
   return detail::borrow_buffer(detail::Buffer(data), shape, std::nullopt, device);
 }
 
-/// The same in any layout. `strides` count elements, and are not negative.
+/// As `borrow`, for a buffer in any layout. `strides` count elements, and are not negative.
 template <class T>
   requires Element<std::remove_const_t<T>>
 [[nodiscard]] Tensor borrow_strided(T* data, const Shape& shape, const Shape& strides,
@@ -92,14 +91,17 @@ template <class T>
   return detail::borrow_buffer(detail::Buffer(data), shape, strides, device);
 }
 
+/// A tensor of that shape, filled with 0, with 1 or with `value`.
 [[nodiscard]] Tensor zeros(const Shape& shape, const TensorOptions& options = {});
 [[nodiscard]] Tensor ones(const Shape& shape, const TensorOptions& options = {});
 [[nodiscard]] Tensor full(const Shape& shape, Scalar value, const TensorOptions& options = {});
+
+/// A tensor of x's shape, filled with 0, with 1 or with `value`.
 [[nodiscard]] Tensor zeros_like(const Tensor& x, const TensorOptions& options = {});
 [[nodiscard]] Tensor ones_like(const Tensor& x, const TensorOptions& options = {});
 [[nodiscard]] Tensor full_like(const Tensor& x, Scalar value, const TensorOptions& options = {});
 
-/// From `start` up to, but without, `end`. Integers give int64.
+/// A vector from `start`, or 0, up to but without `end`, in steps of `step`, or 1. Integers give int64.
 [[nodiscard]] Tensor arange(Scalar end, const TensorOptions& options = {});
 [[nodiscard]] Tensor arange(Scalar start, Scalar end, const TensorOptions& options = {});
 [[nodiscard]] Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& options = {});
@@ -107,29 +109,33 @@ template <class T>
 /// `steps` evenly spaced values, both ends included.
 [[nodiscard]] Tensor linspace(double start, double end, StrictInt steps, const TensorOptions& options = {});
 
+/// A matrix with ones on its diagonal and zeros elsewhere.
 [[nodiscard]] Tensor eye(StrictInt size, const TensorOptions& options = {});
 [[nodiscard]] Tensor eye(StrictInt rows, StrictInt columns, const TensorOptions& options = {});
 
-/// int64 [...] gives int64 [..., num_classes]. With -1 the largest index decides.
+/// int64 [...] gives int64 [..., num_classes], with a 1 at each index and 0 elsewhere. A `num_classes` of -1
+/// means one more than the largest index.
 [[nodiscard]] Tensor one_hot(const Tensor& indices, StrictInt num_classes = -1);
 
-/// Uniform in [0, 1), and standard normal.
+/// Random values in that shape, or in x's: uniform in [0, 1) for `rand`, and standard normal for `randn`.
 [[nodiscard]] Tensor rand(const Shape& shape, const TensorOptions& options = {});
 [[nodiscard]] Tensor randn(const Shape& shape, const TensorOptions& options = {});
 [[nodiscard]] Tensor rand_like(const Tensor& x, const TensorOptions& options = {});
 [[nodiscard]] Tensor randn_like(const Tensor& x, const TensorOptions& options = {});
 
-/// int64 in [low, high), and a shuffle of 0 ... count - 1.
+/// Random int64 values, uniform in [low, high). Without `low` they start at 0.
 [[nodiscard]] Tensor randint(StrictInt high, const Shape& shape, const TensorOptions& options = {});
 [[nodiscard]] Tensor randint(StrictInt low, StrictInt high, const Shape& shape,
                              const TensorOptions& options = {});
+
+/// The int64 values from 0 to count - 1, shuffled.
 [[nodiscard]] Tensor randperm(StrictInt count, const TensorOptions& options = {});
 
 /// 1 with each given probability and otherwise 0, in the same shape and dtype.
 [[nodiscard]] Tensor bernoulli(const Tensor& probabilities);
 
 struct MultinomialOptions {
-  bool replacement = false;
+  bool replacement = false;  ///< lets a row draw one position several times
 };
 
 /// Draws positions in proportion to `weights`: [C] gives int64 [num_samples], and [N, C] gives

@@ -1,11 +1,13 @@
-// A linear-chain conditional random field over K tags. A path gives each token a tag; its score is the sum of
-// those tags' emissions, which are packed [N, K], and of its transitions. A score of -inf forbids a choice.
+// A linear-chain conditional random field over K tags, for B sequences with N tokens in all. A path gives
+// each token a tag. Its score is the sum of those tags' emissions, which are packed [N, K], and of its
+// transitions. A score of -inf forbids a choice.
 #pragma once
 
 #include <weft/packed_sequence.hpp>
 
 namespace weft {
 
+/// The scores of the transitions.
 struct CRFWeights {
   Tensor start_transitions;  ///< [K], for a sequence's first tag
   Tensor end_transitions;    ///< [K], for its last

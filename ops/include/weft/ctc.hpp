@@ -1,5 +1,6 @@
 // Connectionist temporal classification: a class for each frame spells a shorter sequence, once repeats are
-// merged and blanks dropped. Log-probabilities are packed [N, C], as `log_softmax` gives them.
+// merged and blanks dropped. B sequences have N frames in all, and there are C classes. Log-probabilities are
+// packed [N, C], as `log_softmax` gives them.
 #pragma once
 
 #include <weft/cross_entropy.hpp>
@@ -8,7 +9,7 @@
 namespace weft {
 
 struct CTCLossOptions {
-  std::int64_t blank = 0;
+  std::int64_t blank = 0;  ///< the class that spells nothing
   /// `mean` divides each loss by its target's length, or by 1, before it averages them. `none` gives [B].
   Reduction reduction = Reduction::mean;
   /// Gives 0 for a target that its frames cannot spell, and not infinity. Its gradient is 0 either way.

@@ -1,3 +1,4 @@
+// Dropout, and the mode that turns it on and off.
 #pragma once
 
 #include <weft/tensor.hpp>
@@ -9,6 +10,8 @@ namespace weft {
 class TrainingMode {
  public:
   TrainingMode(bool training) : training_(training) {}
+
+  /// The mode of a new module: training, although nobody has called `train()`.
   static TrainingMode unasked() {
     TrainingMode mode(true);
     mode.is_asked_ = false;
@@ -17,7 +20,7 @@ class TrainingMode {
 
   operator bool() const { return training_; }
 
-  /// The same, for a layer that is about to apply dropout or use a batch's statistics. Training that nobody
+  /// The mode, for a layer that is about to apply dropout or use a batch's statistics. Training that nobody
   /// asked for is refused while gradients are off, where it is nearly always a forgotten `eval()`.
   bool checked() const;
 
@@ -30,8 +33,7 @@ class TrainingMode {
 };
 
 struct DropoutFuncOptions {
-  /// A bool, or in a module, `is_training()`.
-  TrainingMode training = true;
+  TrainingMode training = true;  ///< if false, x passes unchanged; in a module, give `is_training()`
 };
 
 /// Zeroes each element with probability p, and scales the rest by 1 / (1 - p).

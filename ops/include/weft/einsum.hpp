@@ -1,3 +1,4 @@
+// Products in Einstein's notation.
 #pragma once
 
 #include <weft/tensor.hpp>

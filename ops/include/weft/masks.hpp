@@ -28,6 +28,7 @@ class PaddingMask {
   /// Sequences padded on the right to `total_length`.
   static PaddingMask from_lengths(const std::vector<std::int64_t>& lengths, StrictInt total_length);
 
+  /// False for no mask.
   bool defined() const { return padding_ != nullptr; }
 
   /// Whether one is a copy of the other.
@@ -73,6 +74,7 @@ class AttentionMask {
   /// Floating: added to the scores, and -inf hides a key. Gradients flow into it.
   static AttentionMask from_bias(const Tensor& bias);
 
+  /// False for no mask.
   bool defined() const { return bias_.defined(); }
 
   /// What is added to the scores.
@@ -82,6 +84,7 @@ class AttentionMask {
   /// What a refusal calls this mask: `attn_mask`, unless a layer with several masks has given it another
   /// name.
   const std::string& name() const { return name_; }
+  /// The same mask under another name.
   AttentionMask named(std::string name) const;
 
  private:
@@ -95,7 +98,7 @@ class AttentionMask {
 [[nodiscard]] PackedSequence pack_padded_sequence(const Tensor& padded, const PaddingMask& mask,
                                                   const PackOptions& options = {});
 
-/// Undoes that: puts the tokens back at the mask's real positions, with 0 at the others.
+/// Undoes `pack_padded_sequence`: puts the tokens back at the mask's real positions, with 0 at the others.
 [[nodiscard]] Tensor pad_by_mask(const PackedSequence& packed, const PaddingMask& mask,
                                  const PackOptions& options = {});
 

@@ -1,3 +1,4 @@
+// Matrix products.
 #pragma once
 
 #include <weft/tensor.hpp>
@@ -13,12 +14,13 @@ namespace weft {
 /// x [..., in] @ weightᵀ + bias, with weight [out, in] and an optional bias [out].
 [[nodiscard]] Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
 
+/// The functions that a fused layer can apply. `gelu_tanh` is `gelu` in its approximation by `tanh`.
 enum class Activation : std::uint8_t { relu, gelu, gelu_tanh, silu };
 
 struct FusedLinearOptions {
-  std::optional<Activation> activation{};
-  double dropout_p = 0;
-  Tensor residual{};  ///< in the result's shape
+  std::optional<Activation> activation{};  ///< `relu`, `gelu`, `gelu_tanh` or `silu`; none by default
+  double dropout_p = 0;                    ///< pass 0 when not training
+  Tensor residual{};                       ///< is added last; in the result's shape
 };
 
 /// `residual + dropout(activation(linear(x, weight, bias)), dropout_p)`, in one pass over the result. It

@@ -35,7 +35,7 @@ class SequenceLayout {
   std::int64_t tokens() const { return offsets().back(); }                                     ///< N
   std::int64_t max_length() const { return size() > 0 ? lengths()[sorted_indices()[0]] : 0; }  ///< T
 
-  /// [B]
+  /// [B]: the number of tokens in each sequence.
   const std::vector<std::int64_t>& lengths() const& { return tables_->lengths; }
   /// [B + 1]: each sequence's first token, then N.
   const std::vector<std::int64_t>& offsets() const& { return tables_->offsets; }
@@ -78,8 +78,9 @@ class PackedSequence {
   /// The inverse of `time_major`.
   static PackedSequence from_time_major(const Tensor& data, const SequenceLayout& layout);
 
-  /// [N, ...]
+  /// All the tokens, [N, ...].
   const Tensor& data() const& { return data_; }
+  /// The lengths, without the tokens.
   const SequenceLayout& layout() const& { return layout_; }
 
   /// A view of one sequence, [length, ...]. A negative index counts from the end.
@@ -90,6 +91,7 @@ class PackedSequence {
 
   /// The number of sequences.
   std::int64_t size() const { return layout_.size(); }
+  /// Those of `layout()`.
   const std::vector<std::int64_t>& lengths() const& { return layout_.lengths(); }
   const std::vector<std::int64_t>& sorted_indices() const& { return layout_.sorted_indices(); }
   const std::vector<std::int64_t>& batch_sizes() const& { return layout_.batch_sizes(); }
@@ -130,12 +132,13 @@ class SequenceOperand {
 /// A view of each sequence.
 [[nodiscard]] std::vector<Tensor> unpack_sequence(const PackedSequence& packed);
 
+/// Whether padding goes after a sequence or before it.
 enum class PaddingSide : std::uint8_t { right, left };
 
 struct PadSequenceOptions {
-  bool batch_first = false;
-  Scalar padding_value = 0;
-  PaddingSide padding_side = PaddingSide::right;
+  bool batch_first = false;                       ///< the padded tensor is [B, T, ...], not [T, B, ...]
+  Scalar padding_value = 0;                       ///< what fills the padding
+  PaddingSide padding_side = PaddingSide::right;  ///< `right` or `left`
 };
 
 /// Stacks sequences [length, ...] into [T, B, ...], or [B, T, ...] when `batch_first`.
@@ -151,7 +154,7 @@ struct PackOptions {
                                                  const std::vector<std::int64_t>& lengths,
                                                  const PackOptions& options = {});
 
-/// Keeps the first `lengths[b]` steps of each sequence. <weft/masks.hpp> packs by a mask.
+/// Keeps the first `lengths[b]` steps of each sequence of a padded batch. `<weft/masks.hpp>` packs by a mask.
 [[nodiscard]] PackedSequence pack_padded_sequence(const Tensor& padded,
                                                   const std::vector<std::int64_t>& lengths,
                                                   const PackOptions& options = {});
@@ -159,12 +162,13 @@ struct PackOptions {
 struct PadPackedOptions {
   bool batch_first = false;
   Scalar padding_value = 0;
-  std::optional<std::int64_t> total_length{};  ///< defaults to T
+  std::optional<std::int64_t> total_length{};  ///< the length to pad to; defaults to T
 };
 
+/// What `pad_packed_sequence` gives.
 struct PaddedSequence {
-  Tensor padded;
-  std::vector<std::int64_t> lengths;
+  Tensor padded;                      ///< [T, B, ...] or [B, T, ...]
+  std::vector<std::int64_t> lengths;  ///< [B]
 };
 
 /// Pads on the right, to [T, B, ...] or [B, T, ...].
@@ -174,7 +178,8 @@ PaddedSequence pad_packed_sequence(const PackedSequence& packed, const PadPacked
 [[nodiscard]] Tensor first_step(const PackedSequence& packed);
 [[nodiscard]] Tensor last_step(const PackedSequence& packed);
 
-/// Over each sequence's tokens, [B, ...]. An empty sequence has sum 0 and mean NaN, and `max` refuses it.
+/// The sum, mean or maximum of each sequence's tokens, [B, ...]. An empty sequence has sum 0 and mean NaN,
+/// and `max` refuses it.
 [[nodiscard]] Tensor sum(const PackedSequence& packed);
 [[nodiscard]] Tensor mean(const PackedSequence& packed);
 [[nodiscard]] Tensor max(const PackedSequence& packed);
@@ -196,7 +201,7 @@ PaddedSequence pad_packed_sequence(const PackedSequence& packed, const PadPacked
 /// Repeats row b of [B, ...] at every step of sequence b.
 [[nodiscard]] PackedSequence expand_steps(const Tensor& rows, const SequenceLayout& layout);
 
-/// Over each sequence's tokens, for each feature alone.
+/// The softmax over each sequence's tokens, for each feature alone.
 [[nodiscard]] PackedSequence softmax(const PackedSequence& packed);
 
 namespace detail {
@@ -234,6 +239,8 @@ template <class A, detail::PackedOperands<A> B>
 [[nodiscard]] PackedSequence operator/(const A& a, const B& b) {
   return detail::on_tokens("div", div, a, b);
 }
+
+/// Negates every token.
 template <detail::Packed A>
 [[nodiscard]] PackedSequence operator-(const A& a) {
   return a.with_data(-a.data());

@@ -1,3 +1,4 @@
+// The weights that `recurrence` takes.
 #pragma once
 
 #include <weft/tensor.hpp>
@@ -10,7 +11,7 @@ struct RecurrentWeights {
   Tensor weight_ih{};  ///< [G * H, input]
   Tensor weight_hh{};  ///< [G * H, H], or [G * H, P] where an LSTM projects h to the width P
   Tensor bias_ih{};    ///< [G * H], or undefined
-  Tensor bias_hh{};
+  Tensor bias_hh{};    ///< [G * H], or undefined
   Tensor weight_hr{};  ///< [P, H], that projection, or undefined
 };
 

@@ -10,14 +10,14 @@ namespace weft {
 
 /// What one step gives. Every tensor has a row for each row of the step's tokens.
 struct ScanStep {
-  Tensor output{};
+  Tensor output{};              ///< the result for each of the step's tokens
   std::vector<Tensor> state{};  ///< in the shapes and dtypes of the state that the step was given
 };
 
 /// Gets a token and a state for each sequence that is still running, the longest sequence first.
 using ScanFunction = std::function<ScanStep(const Tensor& tokens, const std::vector<Tensor>& state)>;
 
-/// The same for several packed inputs: `tokens` has the rows of each.
+/// A step over several packed inputs: `tokens` has the rows of each.
 using MultiScanFunction =
     std::function<ScanStep(const std::vector<Tensor>& tokens, const std::vector<Tensor>& state)>;
 
@@ -30,8 +30,9 @@ struct ScanOptions {
   bool parallel = false;
 };
 
+/// What `scan` gives.
 struct ScanResult {
-  PackedSequence output;
+  PackedSequence output;      ///< the steps' outputs, with the lengths of the input
   std::vector<Tensor> state;  ///< each [B, ...]: after each sequence's last step
 };
 
@@ -45,7 +46,7 @@ ScanResult scan_several(const MultiScanFunction& step, const std::vector<PackedS
                         const std::vector<Tensor>& initial_state, const ScanOptions& options);
 }  // namespace detail
 
-/// The same over several inputs of the same lengths. `step` is a `MultiScanFunction`.
+/// Runs `step`, a `MultiScanFunction`, over several inputs of the same lengths.
 template <class Step>  // so that a generic lambda for one input is never tried on several
 ScanResult scan(const Step& step, const std::vector<PackedSequence>& inputs,
                 const std::vector<Tensor>& initial_state, const ScanOptions& options = {}) {
@@ -62,8 +63,8 @@ struct LinearScanOptions {
 Tensor linear_scan(const Tensor& a, const Tensor& b, const Tensor& initial = {},
                    const LinearScanOptions& options = {});
 
-/// The same along each sequence. `a` is a packed batch or a tensor that broadcasts to `b.data()`, and
-/// `initial` broadcasts to [B, ...].
+/// h[t] = a[t] * h[t - 1] + b[t] along each sequence. `a` is a packed batch or a tensor that broadcasts to
+/// `b.data()`, and `initial` broadcasts to [B, ...].
 PackedSequence linear_scan(SequenceOperand a, const PackedSequence& b, const Tensor& initial = {},
                            const LinearScanOptions& options = {});
 

@@ -12,6 +12,7 @@
 
 namespace weft::optim {
 
+/// One parameter's step. The numbers mean what they do in `SGDOptions`.
 struct SGDUpdate {
   Tensor parameter;
   Tensor gradient;
@@ -24,11 +25,12 @@ struct SGDUpdate {
   bool nesterov = false;
 };
 
+/// One parameter's step. The numbers mean what they do in `AdamOptions`.
 struct AdamUpdate {
   Tensor parameter;
   Tensor gradient;
-  Tensor exp_avg;
-  Tensor exp_avg_sq;
+  Tensor exp_avg;         ///< the gradient's moving average
+  Tensor exp_avg_sq;      ///< that of its square
   std::int64_t step = 1;  ///< counted from 1, for the bias correction
   double lr = 1e-3;
   std::array<double, 2> betas{0.9, 0.999};
@@ -37,10 +39,11 @@ struct AdamUpdate {
   bool decoupled_weight_decay = false;  ///< as in AdamW
 };
 
+/// One parameter's step. The numbers mean what they do in `RMSpropOptions`.
 struct RMSpropUpdate {
   Tensor parameter;
   Tensor gradient;
-  Tensor square_avg;
+  Tensor square_avg;         ///< the moving average of the gradient's square
   Tensor momentum_buffer{};  ///< with `momentum`
   Tensor grad_avg{};         ///< with `centered`
   double lr = 1e-2;

@@ -7,7 +7,8 @@
 
 namespace weft {
 
-/// One size may be -1. `reshape` copies where the strides allow no view, and `view` refuses.
+/// The same elements in another shape, in which one size may be -1 for whatever is left. Where the strides
+/// allow no view, `reshape` copies and `view` refuses.
 [[nodiscard]] Tensor reshape(Tensor x, const Shape& shape);
 [[nodiscard]] Tensor view(Tensor x, const Shape& shape);
 
@@ -20,9 +21,14 @@ namespace weft {
 /// Drops the dims of size 1: all of them, or those among `dims`.
 [[nodiscard]] Tensor squeeze(const Tensor& x);
 [[nodiscard]] Tensor squeeze(Tensor x, const Dims& dims);
+
+/// Inserts a dim of size 1, which is number `dim` of the result.
 [[nodiscard]] Tensor unsqueeze(Tensor x, StrictInt dim);
 
+/// Swaps two dims.
 [[nodiscard]] Tensor transpose(Tensor x, StrictInt dim0, StrictInt dim1);
+
+/// Reorders all dims: dim i of the result is dim `dims[i]` of x.
 [[nodiscard]] Tensor permute(Tensor x, const Dims& dims);
 
 /// Broadcasts x to a shape, in which -1 keeps a size.
@@ -38,13 +44,13 @@ namespace weft {
 [[nodiscard]] Tensor slice(Tensor x, StrictInt dim, StrictInt start, StrictInt end = INT64_MAX,
                            StrictInt step = 1);
 
-/// `length` elements from `start`, which must all exist.
+/// `length` positions along a dim, from `start`. They must all exist.
 [[nodiscard]] Tensor narrow(Tensor x, StrictInt dim, StrictInt start, StrictInt length);
 
 /// One position along a dim, without that dim. A negative index counts from the end.
 [[nodiscard]] Tensor select(Tensor x, StrictInt dim, StrictInt index);
 
-/// Pieces of one size, the last perhaps smaller; or of the given sizes.
+/// Cuts x along a dim into pieces of one size, the last perhaps smaller; or into pieces of the given sizes.
 [[nodiscard]] std::vector<Tensor> split(const Tensor& x, StrictInt size, StrictInt dim = 0);
 [[nodiscard]] std::vector<Tensor> split(const Tensor& x, const std::vector<std::int64_t>& sizes,
                                         StrictInt dim = 0);
@@ -53,7 +59,7 @@ namespace weft {
   return split(x, std::vector(sizes), dim);
 }
 
-/// At most `chunks` pieces of one size, the last perhaps smaller.
+/// Cuts x along a dim into at most `chunks` pieces of one size, the last perhaps smaller.
 [[nodiscard]] std::vector<Tensor> chunk(const Tensor& x, StrictInt chunks, StrictInt dim = 0);
 
 /// Every `select` along a dim.

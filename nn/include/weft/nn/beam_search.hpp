@@ -1,3 +1,4 @@
+// Searching for the likeliest continuations of B prompts, among V tokens.
 #pragma once
 
 #include <weft/packed_sequence.hpp>
@@ -22,9 +23,9 @@ struct TokenIds {
 };
 
 struct BeamSearchOptions {
-  std::int64_t num_beams = 4;
-  std::int64_t max_new_tokens = 20;
-  TokenIds eos_token_id{};    ///< the tokens that end a hypothesis
+  std::int64_t num_beams = 4;        ///< the hypotheses that are kept for each prompt
+  std::int64_t max_new_tokens = 20;  ///< the most tokens that are added to a prompt
+  TokenIds eos_token_id{};           ///< the tokens that end a hypothesis
   double length_penalty = 1;  ///< a score is the log-probability over the number of tokens to this power
   std::int64_t num_return_sequences = 1;  ///< N, at most `num_beams`
 };

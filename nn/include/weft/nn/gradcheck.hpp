@@ -1,6 +1,6 @@
 // Gradient checks of a whole model:
 //
-//   CHECK(gradcheck(model, [&] { return model(words); }));
+//     CHECK(gradcheck(model, [&] { return model(words); }));
 #pragma once
 
 #include <weft/gradcheck.hpp>
@@ -14,11 +14,12 @@ namespace weft {
 GradcheckReport gradcheck(const nn::Module& model, const GradcheckClosure& function,
                           const GradcheckOptions& options = {});
 
-/// The same with floating inputs, which are widened too. Those that require a gradient are checked.
+/// Checks a model that takes floating inputs, which are widened to float64 too. Those that require a gradient
+/// are checked along with the parameters.
 GradcheckReport gradcheck(const nn::Module& model, const GradcheckFunction& function,
                           const std::vector<Tensor>& inputs, const GradcheckOptions& options = {});
 
-/// The same for first and second derivatives.
+/// As `gradcheck` of a model, for first and second derivatives.
 GradcheckReport gradgradcheck(const nn::Module& model, const GradcheckClosure& function,
                               const GradcheckOptions& options = {});
 GradcheckReport gradgradcheck(const nn::Module& model, const GradcheckFunction& function,

@@ -1,3 +1,4 @@
+// The cache that lets a transformer decode one token at a time.
 #pragma once
 
 #include <weft/attention.hpp>
@@ -10,19 +11,21 @@
 
 namespace weft::nn {
 
+/// Two batches of the same lengths, as `scaled_dot_product_attention` takes them.
 struct KeysAndValues {
   PackedSequence key;
   PackedSequence value;
 };
 
-/// What the keys and values of a memory are projected from. A cache refuses a change of it.
+/// The tokens that a memory's keys and values are projected from. A cache keeps track of them, to refuse
+/// another memory. Pass a `PackedSequence` where one is wanted.
 struct MemorySource {
   MemorySource(const PackedSequence& tokens) : layout(tokens.layout()), tensors{tokens.data()} {}
-  /// Of tokens that are no longer at hand, so that only their lengths can be compared.
+  /// For tokens that are no longer at hand, so that only their lengths can be compared.
   MemorySource(SequenceLayout lengths) : layout(std::move(lengths)) {}
 
-  SequenceLayout layout;
-  std::vector<Tensor> tensors;
+  SequenceLayout layout;        ///< the sequences' lengths
+  std::vector<Tensor> tensors;  ///< what must stay the same from call to call
   /// For tensors that are not packed: gives the real tokens of one, [tokens, ...].
   std::function<Tensor(const Tensor&)> real_tokens;
 };
@@ -48,15 +51,15 @@ class KVCache {
   PackedSequence attend(StrictInt slot, const PackedSequence& query, const PackedSequence& key,
                         const PackedSequence& value, const AttentionOptions& options = {});
 
-  /// The same over a memory that never changes, such as an encoder's. `project` gives its keys and values,
-  /// and is called only the first time.
+  /// Attends over a memory that never changes, such as an encoder's. `project` gives its keys and values, and
+  /// is called only the first time.
   PackedSequence attend_memory(StrictInt slot, const PackedSequence& query, const MemorySource& memory,
                                const std::function<KeysAndValues()>& project,
                                const AttentionOptions& options = {});
 
   /// How many real tokens of each sequence the first slot of `attend` has seen. Empty before the first call.
   std::vector<std::int64_t> lengths() const;
-  /// The same of any slot, for a batch of `count` sequences. Zeros before its first call.
+  /// How many real tokens a slot has seen of each of `count` sequences. Zeros before its first call.
   std::vector<std::int64_t> lengths(StrictInt slot, StrictInt count) const;
 
   /// Whether some slots have had a step's tokens, and others not yet.

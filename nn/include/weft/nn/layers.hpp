@@ -12,10 +12,10 @@
 namespace weft::nn {
 
 struct LinearOptions {
-  bool bias = true;
+  bool bias = true;  ///< whether the layer adds a trained bias
 };
 
-/// [..., in_features] gives [..., out_features].
+/// x @ weightᵀ + bias: [..., in_features] gives [..., out_features].
 class Linear : public Module {
  public:
   Linear(StrictInt in_features, StrictInt out_features, const LinearOptions& options = {});
@@ -33,7 +33,7 @@ struct EmbeddingOptions {
   std::optional<std::int64_t> padding_idx{};
 };
 
-/// int64 [...] gives [..., embedding_dim].
+/// Looks up a trained vector for each index: int64 [...] gives [..., embedding_dim].
 class Embedding : public Module {
  public:
   Embedding(StrictInt num_embeddings, StrictInt embedding_dim, const EmbeddingOptions& options = {});
@@ -48,7 +48,8 @@ class Embedding : public Module {
   EmbeddingOptions options_;
 };
 
-/// `dropout` while training, and nothing after `eval()`.
+/// While training, zeroes each element with probability p and scales the rest by 1 / (1 - p). After `eval()`
+/// it does nothing.
 class Dropout : public Module {
  public:
   explicit Dropout(double p = 0.5);
@@ -61,12 +62,13 @@ class Dropout : public Module {
 };
 
 struct LayerNormOptions {
-  double eps = 1e-5;
-  bool elementwise_affine = true;
-  bool bias = true;
+  double eps = 1e-5;               ///< is added to the variance
+  bool elementwise_affine = true;  ///< whether a trained weight scales the result
+  bool bias = true;                ///< whether, with that weight, a trained bias is added
 };
 
-/// Normalises the trailing dims, whose size or sizes are given: `LayerNorm{64}`, `LayerNorm{{4, 16}}`.
+/// Brings the trailing dims to mean 0 and variance 1. Give their size or sizes: `LayerNorm{64}`,
+/// `LayerNorm{{4, 16}}`.
 class LayerNorm : public Module {
  public:
   explicit LayerNorm(const Dims& normalized_shape, const LayerNormOptions& options = {});
@@ -76,7 +78,7 @@ class LayerNorm : public Module {
   [[nodiscard]] PackedSequence operator()(const PackedSequence& x) const;
 
   Tensor weight;  ///< of `normalized_shape`, or undefined
-  Tensor bias;
+  Tensor bias;    ///< of `normalized_shape`, or undefined
 
  private:
   Shape normalized_shape_;
@@ -84,7 +86,7 @@ class LayerNorm : public Module {
 };
 
 struct RMSNormOptions {
-  std::optional<double> eps{};  ///< defaults to the dtype's machine epsilon
+  std::optional<double> eps{};  ///< is added to the mean square; defaults to the dtype's machine epsilon
   bool elementwise_affine = true;
 };
 
@@ -105,9 +107,9 @@ class RMSNorm : public Module {
 };
 
 /// Runs modules, and functions of a tensor, one after another:
-/// `Sequential{Linear{8, 32}, gelu, Linear{32, 2}}`. A function runs with its default options; for others,
-/// put it in a lambda. They are named by position. On packed input a function is given the tokens. To nest
-/// one alone, `append` it.
+/// `Sequential{Linear{8, 32}, gelu, Linear{32, 2}}`. The modules are named by position, so its first weight
+/// is `0.weight`. A function runs with its default options; for others, put it in a lambda. On packed input
+/// it is given the tokens. To make one `Sequential` the only stage of another, use `append`.
 class Sequential : public Module {
   using Function = std::function<Tensor(const Tensor&)>;
   using Address = void (*)();
@@ -145,6 +147,7 @@ class Sequential : public Module {
 
  public:
   Sequential() = default;
+  /// Takes modules, which it moves in, and functions.
   explicit Sequential(std::initializer_list<Stage> stages);
 
   /// Adds a module or a function at the end.
@@ -152,9 +155,11 @@ class Sequential : public Module {
 
   void members(Members& visit) override;
 
+  /// Gives x to the first stage, and each stage's result to the next.
   Tensor operator()(const Tensor& x) const;
   PackedSequence operator()(const PackedSequence& x) const;
 
+  /// The number of modules and functions.
   std::int64_t size() const { return static_cast<std::int64_t>(stages_.size()); }
 
   /// The module at a position, which must be a `Layer`. A negative position counts from the end.

@@ -9,7 +9,7 @@
 namespace weft::nn {
 
 struct PositionsCallOptions {
-  PaddingMask key_padding_mask{};  ///< padding is not counted
+  PaddingMask key_padding_mask{};  ///< for dense input: padding is not counted
   /// Continues after the tokens that the cache holds before a step.
   const KVCache* cache = nullptr;
   /// In place of a cache: each sequence's first position.
@@ -17,15 +17,17 @@ struct PositionsCallOptions {
 };
 
 struct WavePositionsOptions {
-  double base = 10000;  ///< pair i of a width E has the angle position / base^(2i / E)
-  bool batch_first = false;
+  double base = 10000;       ///< pair i of a width E has the angle position / base^(2i / E)
+  bool batch_first = false;  ///< dense input and output are [B, L, E], not [L, B, E]
 };
 
-/// Adds the sine of each pair's angle to its even feature, and the cosine to its odd one.
+/// Adds a fixed wave to each pair of features: the sine of the pair's angle to the even one, and the cosine
+/// to the odd one.
 class SinusoidalPositions : public Module {
  public:
   explicit SinusoidalPositions(StrictInt embed_dim, const WavePositionsOptions& options = {});
 
+  /// Keeps the shape: [L, B, E], [B, L, E] when `batch_first`, [L, E], or packed [tokens, E].
   [[nodiscard]] Tensor operator()(const Tensor& x, const PositionsCallOptions& options = {}) const;
   [[nodiscard]] PackedSequence operator()(const PackedSequence& x,
                                           const PositionsCallOptions& options = {}) const;
@@ -48,6 +50,7 @@ class LearnedPositions : public Module {
  public:
   LearnedPositions(StrictInt max_length, StrictInt embed_dim, const LearnedPositionsOptions& options = {});
 
+  /// Keeps the shape: [L, B, E], [B, L, E] when `batch_first`, [L, E], or packed [tokens, E].
   [[nodiscard]] Tensor operator()(const Tensor& x, const PositionsCallOptions& options = {}) const;
   [[nodiscard]] PackedSequence operator()(const PackedSequence& x,
                                           const PositionsCallOptions& options = {}) const;
@@ -69,6 +72,7 @@ class RotaryPositions : public Module {
  public:
   explicit RotaryPositions(StrictInt head_dim, const WavePositionsOptions& options = {});
 
+  /// Keeps the shape: [L, B, E], [B, L, E] when `batch_first`, [L, E], or packed [tokens, E].
   [[nodiscard]] Tensor operator()(const Tensor& x, const PositionsCallOptions& options = {}) const;
   [[nodiscard]] PackedSequence operator()(const PackedSequence& x,
                                           const PositionsCallOptions& options = {}) const;

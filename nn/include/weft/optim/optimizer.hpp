@@ -1,3 +1,4 @@
+// The optimizers, with PyTorch's update rules and defaults.
 #pragma once
 
 #include <weft/optim/schedule.hpp>
@@ -35,17 +36,17 @@ class Optimizer {
   /// The number of steps taken. Checkpoints keep it.
   std::int64_t steps() const;
 
-  /// From now on a step multiplies every group's learning rate by `schedule(steps())`. An empty one
-  /// says that none is wanted.
+  /// From now on a step multiplies every group's learning rate by `schedule(steps())`. `set_schedule({})`
+  /// goes on without one.
   void set_schedule(Schedule schedule);
 
   /// The learning rate that a group's next step will use, the schedule's factor included.
   double lr(StrictInt group = 0) const;
 
-  /// The rate that the schedule multiplies.
+  /// A group's learning rate, before the schedule multiplies it.
   double base_lr(StrictInt group = 0) const;
 
-  /// Replaces that rate, in one group or in all. The latter is refused where the groups' rates differ.
+  /// Replaces `base_lr`, in one group or in all. The latter is refused where the groups' rates differ.
   void set_lr(double lr);
   void set_lr(double lr, StrictInt group);
 
@@ -62,7 +63,7 @@ class Optimizer {
   std::unique_ptr<detail::OptimizerState> state_;
 };
 
-/// For `add_param_group`: an option that is left out is the one that the optimizer was made with.
+/// `SGDOptions` for `add_param_group`. One that is left out is the optimizer's.
 struct SGDGroupOptions {
   std::optional<double> lr{};
   std::optional<double> momentum{};
@@ -72,42 +73,48 @@ struct SGDGroupOptions {
 };
 
 struct SGDOptions {
-  double lr = 1e-3;
-  double momentum = 0;
-  double dampening = 0;
-  double weight_decay = 0;
-  bool nesterov = false;
+  double lr = 1e-3;         ///< the learning rate
+  double momentum = 0;      ///< the share of the last update that is carried into the next
+  double dampening = 0;     ///< with `momentum`, a new gradient counts as 1 - dampening
+  double weight_decay = 0;  ///< adds this multiple of the parameter to its gradient
+  bool nesterov = false;    ///< Nesterov's form; needs `momentum` and no `dampening`
 
   operator SGDGroupOptions() const { return {lr, momentum, dampening, weight_decay, nesterov}; }
 };
 
+/// Stochastic gradient descent, with or without momentum.
 class SGD : public Optimizer {
  public:
   explicit SGD(const std::vector<Tensor>& parameters, const SGDOptions& options = {});
 
-  /// More parameters, with options of their own.
+  /// More parameters, with `SGDOptions` of their own. Those that are left out are the optimizer's.
   void add_param_group(const std::vector<Tensor>& parameters, const SGDGroupOptions& options = {});
 };
 
+/// `AdamOptions` or `AdamWOptions` for `add_param_group`. One that is left out is the optimizer's.
 struct AdamGroupOptions {
   std::optional<double> lr{};
-  std::array<std::optional<double>, 2> betas{};
+  std::array<std::optional<double>, 2> betas{};  ///< as in `AdamOptions`; `{0.5}` changes only the first
   std::optional<double> eps{};
   std::optional<double> weight_decay{};
 };
 
 struct AdamOptions {
-  double lr = 1e-3;
+  double lr = 1e-3;  ///< the learning rate
+  /// The decay of the moving averages of the gradient and of its square.
   std::array<double, 2> betas{0.9, 0.999};
-  double eps = 1e-8;
-  double weight_decay = 0;
+  double eps = 1e-8;        ///< is added to the divisor
+  double weight_decay = 0;  ///< adds this multiple of the parameter to its gradient
 
   operator AdamGroupOptions() const { return {lr, {betas[0], betas[1]}, eps, weight_decay}; }
 };
 
+/// Steps along the gradient's moving average, divided by the root of that of its square.
 class Adam : public Optimizer {
  public:
   explicit Adam(const std::vector<Tensor>& parameters, const AdamOptions& options = {});
+
+  /// More parameters, with `AdamOptions` of their own. Those that are left out are the optimizer's.
   void add_param_group(const std::vector<Tensor>& parameters, const AdamGroupOptions& options = {});
 };
 
@@ -115,7 +122,7 @@ struct AdamWOptions {
   double lr = 1e-3;
   std::array<double, 2> betas{0.9, 0.999};
   double eps = 1e-8;
-  double weight_decay = 1e-2;
+  double weight_decay = 1e-2;  ///< each step multiplies the parameter by 1 - lr * weight_decay
 
   operator AdamGroupOptions() const { return {lr, {betas[0], betas[1]}, eps, weight_decay}; }
 };
@@ -124,9 +131,12 @@ struct AdamWOptions {
 class AdamW : public Optimizer {
  public:
   explicit AdamW(const std::vector<Tensor>& parameters, const AdamWOptions& options = {});
+
+  /// More parameters, with `AdamWOptions` of their own. Those that are left out are the optimizer's.
   void add_param_group(const std::vector<Tensor>& parameters, const AdamGroupOptions& options = {});
 };
 
+/// `RMSpropOptions` for `add_param_group`. One that is left out is the optimizer's.
 struct RMSpropGroupOptions {
   std::optional<double> lr{};
   std::optional<double> alpha{};
@@ -137,19 +147,22 @@ struct RMSpropGroupOptions {
 };
 
 struct RMSpropOptions {
-  double lr = 1e-2;
-  double alpha = 0.99;
-  double eps = 1e-8;
-  double weight_decay = 0;
-  double momentum = 0;
-  bool centered = false;
+  double lr = 1e-2;         ///< the learning rate
+  double alpha = 0.99;      ///< the decay of the moving average of the gradient's square
+  double eps = 1e-8;        ///< is added to the divisor
+  double weight_decay = 0;  ///< adds this multiple of the parameter to its gradient
+  double momentum = 0;      ///< the share of the last update that is carried into the next
+  bool centered = false;    ///< divides by the gradient's deviation, not by its root mean square
 
   operator RMSpropGroupOptions() const { return {lr, alpha, eps, weight_decay, momentum, centered}; }
 };
 
+/// Steps along the gradient, divided by the root of the moving average of its square.
 class RMSprop : public Optimizer {
  public:
   explicit RMSprop(const std::vector<Tensor>& parameters, const RMSpropOptions& options = {});
+
+  /// More parameters, with `RMSpropOptions` of their own. Those that are left out are the optimizer's.
   void add_param_group(const std::vector<Tensor>& parameters, const RMSpropGroupOptions& options = {});
 };
 
@@ -157,6 +170,7 @@ class RMSprop : public Optimizer {
 /// with the scheduled rate. `state` is that parameter's own: it starts empty, and checkpoints keep it.
 using UpdateFunction = std::function<void(const Tensor& parameter, TensorMap& state, double lr)>;
 
+/// `CustomOptimizerOptions` for `add_param_group`. One that is left out is the optimizer's.
 struct CustomGroupOptions {
   std::optional<double> lr{};
 };

@@ -1,3 +1,4 @@
+// Learning rates that change with the step. Give one to `Optimizer::set_schedule`.
 #pragma once
 
 #include <weft/shape.hpp>
@@ -14,8 +15,8 @@ using Schedule = std::function<double(std::int64_t step)>;
 Schedule warmup_schedule(StrictInt warmup_steps);
 
 struct CosineScheduleOptions {
-  std::int64_t warmup_steps = 0;
-  double final_factor = 0;
+  std::int64_t warmup_steps = 0;  ///< as in `warmup_schedule`; they count towards `total_steps`
+  double final_factor = 0;        ///< from 0 to 1: the share of the rate that is left at the end
 };
 
 /// Warms up, falls along half a cosine from 1 to `final_factor` at `total_steps`, and stays there.

@@ -19,10 +19,11 @@ class World {
   World(const World&) = delete;
   World& operator=(const World&) = delete;
 
+  /// This process's number, from 0, and the number of processes.
   int rank() const { return rank_; }
   int size() const { return size_; }
 
-  /// The same among the ranks on this machine, for choosing a GPU or a share of the cores.
+  /// As `rank` and `size`, among the processes on this machine: for choosing a GPU or a share of the cores.
   int local_rank() const { return local_rank_; }
   int local_size() const { return local_size_; }
 
