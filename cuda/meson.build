@@ -1,8 +1,8 @@
 # The tests compile these sources for an emulator too.
 cuda_host_sources = files('src/devices.cpp', 'src/products.cpp', 'src/stream.cpp', 'src/tables.cpp')
 cuda_kernel_sources = {}
-foreach name : ['attention', 'bands', 'elementwise', 'indexing', 'linear_scan', 'linear_tail', 'optimizers', 'recurrence',
-  'reductions', 'rotary', 'rows', 'sequence_losses', 'teams']
+foreach name : ['attention', 'chunked_attention', 'elementwise', 'indexing', 'linear_scan', 'linear_tail',
+  'optimizers', 'persistent_rnn', 'recurrence', 'reductions', 'rotary', 'rows', 'sequence_losses']
   cuda_kernel_sources += {name: files('src' / name + '.cu')}
 endforeach
 cuda_includes = include_directories('include')

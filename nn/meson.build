@@ -2,7 +2,7 @@ nn_sources = files(
   'src/decoding/beam_search.cpp',
   'src/decoding/key_table.cpp',
   'src/decoding/kv_cache.cpp',
-  'src/decoding/memory_record.cpp',
+  'src/decoding/memory_fingerprint.cpp',
   'src/decoding/sampling.cpp',
   'src/files/input.cpp',
   'src/files/loading.cpp',

@@ -1,8 +1,8 @@
 // Attention in tiles of queries by keys, with a running softmax, so that no matrix of scores is stored.
 // Backward recomputes the weights twice, by queries and by keys, so that each gradient has one writer.
 //
-// Long sequences go to bands.cu first. Its products cannot pass over a hidden NaN, so these kernels then redo
-// any tile of its results that is not finite.
+// Long sequences go to chunked_attention.cu first. Its products cannot pass over a hidden NaN, so these
+// kernels then redo any tile of its results that is not finite.
 #include "cuda/src/attention.cuh"
 
 #include "cuda/src/tiles.cuh"

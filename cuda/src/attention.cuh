@@ -150,7 +150,7 @@ struct Head {
   }
 };
 
-// bands.cu. Sequences of equal lengths that follow each other.
+// chunked_attention.cu. Sequences of equal lengths that follow each other.
 struct Run {
   Sequence first;
   std::int64_t count;

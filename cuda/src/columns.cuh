@@ -3,7 +3,7 @@
 // block adds up the pieces, always in the same order.
 #pragma once
 
-#include "cuda/src/meeting.cuh"
+#include "cuda/src/barrier.cuh"
 
 namespace weft::detail::cuda {
 

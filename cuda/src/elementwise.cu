@@ -1,6 +1,6 @@
 #include "ops/kernels/formulas/elementwise.hpp"
 
-#include "cuda/src/places.cuh"
+#include "cuda/src/offsets.cuh"
 #include "ops/kernels/formulas/philox.hpp"
 
 namespace weft::detail::cuda {

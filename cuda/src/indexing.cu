@@ -1,4 +1,4 @@
-#include "cuda/src/places.cuh"
+#include "cuda/src/offsets.cuh"
 
 namespace weft::detail::cuda {
 namespace {

@@ -1,6 +1,6 @@
-// Recurrent layers that are too large for teams.cu. A time step is one batched product and one kernel, for
-// both directions together. The state is kept by slot, where the running sequences come first, so the product
-// reads it in place.
+// Recurrent layers that are too large for persistent_rnn.cu. A time step is one batched product and one
+// kernel, for both directions together. The state is kept by slot, where the running sequences come first, so
+// the product reads it in place.
 #include "cuda/src/units.cuh"
 
 namespace weft::detail::cuda {

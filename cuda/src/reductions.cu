@@ -1,5 +1,5 @@
 #include "cuda/src/columns.cuh"
-#include "cuda/src/places.cuh"
+#include "cuda/src/offsets.cuh"
 
 namespace weft::detail::cuda {
 namespace {

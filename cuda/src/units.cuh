@@ -188,7 +188,7 @@ class Unit {
   std::int64_t row_step_ = 0;
 };
 
-// teams.cu: the whole time loop in one launch. False where the steps are quicker, or no team fits.
+// persistent_rnn.cu: the whole time loop in one launch. False where the steps are quicker, or no team fits.
 bool run_in_teams(Stream& stream, const Recurrence& layer, const RecurrenceResults& results);
 bool run_in_teams(Stream& stream, const Recurrence& layer, const RecurrenceGradients& gradients);
 

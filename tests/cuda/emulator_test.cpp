@@ -1,5 +1,5 @@
 // The emulator must refuse what a GPU refuses, or the tests that run on it prove little.
-#include "cuda/src/meeting.cuh"
+#include "cuda/src/barrier.cuh"
 #include "tests/support/catch.hpp"
 
 #include <sys/resource.h>

@@ -1,8 +1,8 @@
 // The backward pass. Its state lives in a `Pass`, not in the graph, so passes can nest and run on any thread.
 #include <weft/autograd.hpp>
 
-#include "engine/src/graph/joint.hpp"
 #include "engine/src/graph/leaf.hpp"
+#include "engine/src/graph/multi_output.hpp"
 #include "engine/src/graph/primitives.hpp"
 
 #include <algorithm>

@@ -3,7 +3,7 @@
 
 #include <weft/autograd.hpp>
 
-#include "engine/src/graph/joint.hpp"
+#include "engine/src/graph/multi_output.hpp"
 #include "engine/src/graph/primitives.hpp"
 #include "engine/src/system/fork.hpp"
 

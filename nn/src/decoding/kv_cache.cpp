@@ -2,7 +2,7 @@
 #include <weft/nn/kv_cache.hpp>
 
 #include "nn/src/decoding/key_table.hpp"
-#include "nn/src/decoding/memory_record.hpp"
+#include "nn/src/decoding/memory_fingerprint.hpp"
 
 #include <algorithm>
 #include <exception>

@@ -7,7 +7,7 @@
 #include "engine/src/system/atomic_file.hpp"
 #include "engine/src/tensor/op.hpp"
 #include "nn/src/files/other_formats.hpp"
-#include "nn/src/files/safetensors_reader.hpp"
+#include "nn/src/files/safetensors.hpp"
 #include "nn/src/files/safetensors_writer.hpp"
 
 #include <algorithm>

@@ -8,7 +8,7 @@
 #include "engine/src/system/atomic_file.hpp"
 #include "engine/src/tensor/op.hpp"
 #include "nn/src/files/loading.hpp"
-#include "nn/src/files/safetensors_reader.hpp"
+#include "nn/src/files/safetensors.hpp"
 #include "nn/src/files/safetensors_writer.hpp"
 #include "nn/src/files/unfilled.hpp"
 #include "nn/src/optim/optimizer_state.hpp"

@@ -2,7 +2,7 @@
 // backward computes them again.
 #include "ops/cpu/attention_tiles.hpp"
 #include "ops/cpu/flush_subnormals.hpp"
-#include "ops/cpu/vector/attention_step.hpp"
+#include "ops/cpu/vector/flash_decoding.hpp"
 #include "ops/cpu/vector/gemm.hpp"
 #include "ops/cpu/vector/kernels.hpp"
 #include "ops/cpu/vector/math.hpp"

@@ -5,8 +5,8 @@
 // follows each as a stream of its own, and keeps more loads in flight than it does for one.
 #pragma once
 
+#include "ops/cpu/vector/microkernel.hpp"
 #include "ops/cpu/vector/square.hpp"
-#include "ops/cpu/vector/tile.hpp"
 
 #include <utility>
 

@@ -2,9 +2,9 @@
 
 #include "engine/src/system/thread_memory.hpp"
 #include "ops/cpu/vector/few_rows.hpp"
+#include "ops/cpu/vector/microkernel.hpp"
 #include "ops/cpu/vector/packing.hpp"
 #include "ops/cpu/vector/sums.hpp"
-#include "ops/cpu/vector/tile.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace weft::detail::cpu::WEFT_TARGET {

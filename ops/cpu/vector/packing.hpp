@@ -1,9 +1,9 @@
 // Copies a product's operands into the order in which its tiles read them.
 #pragma once
 
+#include "ops/cpu/vector/microkernel.hpp"
 #include "ops/cpu/vector/square.hpp"
 #include "ops/cpu/vector/sums.hpp"
-#include "ops/cpu/vector/tile.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace weft::detail::cpu::WEFT_TARGET {

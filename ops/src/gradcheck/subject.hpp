@@ -1,7 +1,7 @@
 // A function under check. Its results count as one long vector of numbers.
 #pragma once
 
-#include "ops/src/gradcheck/stage.hpp"
+#include "ops/src/gradcheck/sandbox.hpp"
 
 #include <exception>
 #include <optional>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ops/src/scan/large_states.hpp"
-#include "ops/src/scan/runs.hpp"
+#include "ops/src/scan/sub_batches.hpp"
 
 namespace weft::detail::loops {
 

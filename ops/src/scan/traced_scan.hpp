@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/src/scan/examine.hpp"
+#include "ops/src/scan/traced_step.hpp"
 
 namespace weft::detail::loops {
 

@@ -2,7 +2,7 @@
 // backend's time loop: the input's projection before it, and the weights' and input's gradients after it.
 #include "ops/src/sequence/recurrent_layer.hpp"
 
-#include "engine/src/graph/joint.hpp"
+#include "engine/src/graph/multi_output.hpp"
 #include "ops/src/tensor/product.hpp"
 #include "ops/src/twin.hpp"
 

@@ -4,7 +4,7 @@
 #include <weft/elementwise.hpp>
 #include <weft/reductions.hpp>
 
-#include "engine/src/graph/joint.hpp"
+#include "engine/src/graph/multi_output.hpp"
 #include "engine/src/tensor/draw_log.hpp"
 
 #include <algorithm>

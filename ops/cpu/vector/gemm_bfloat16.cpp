@@ -3,8 +3,8 @@
 // depth. Intel's matrix unit reads the same layout.
 #include "engine/src/system/processor.hpp"
 #include "ops/cpu/amx.hpp"
+#include "ops/cpu/vector/microkernel.hpp"
 #include "ops/cpu/vector/packing.hpp"
-#include "ops/cpu/vector/tile.hpp"
 
 #include <bit>
 

@@ -1,4 +1,4 @@
-#include "ops/src/scan/runs.hpp"
+#include "ops/src/scan/sub_batches.hpp"
 
 #include <algorithm>
 #include <numeric>

@@ -1,4 +1,4 @@
-#include "ops/src/gradcheck/stage.hpp"
+#include "ops/src/gradcheck/sandbox.hpp"
 
 #include "engine/src/graph/leaf.hpp"
 #include "ops/src/tensor/default_dtype.hpp"

@@ -2,7 +2,7 @@
 // steps. Each member owns some of the hidden units, and keeps their weights in its shared memory; each of its
 // threads holds the state of one unit in one sequence. The members meet once a step, to exchange what the
 // weights are multiplied by: the hidden states forward, and the gates' gradients backward.
-#include "cuda/src/meeting.cuh"
+#include "cuda/src/barrier.cuh"
 #include "cuda/src/units.cuh"
 
 #include <optional>

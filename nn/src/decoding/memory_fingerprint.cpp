@@ -1,4 +1,4 @@
-#include "nn/src/decoding/memory_record.hpp"
+#include "nn/src/decoding/memory_fingerprint.hpp"
 
 #include <weft/autograd.hpp>
 #include <weft/checks.hpp>

@@ -1,4 +1,4 @@
-#include "ops/src/scan/examine.hpp"
+#include "ops/src/scan/traced_step.hpp"
 
 #include "ops/src/scan/merge_calls.hpp"
 

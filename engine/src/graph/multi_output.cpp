@@ -1,4 +1,4 @@
-#include "engine/src/graph/joint.hpp"
+#include "engine/src/graph/multi_output.hpp"
 
 #include <unordered_set>
 

@@ -2,8 +2,8 @@
 // keys and values, so it reads whole rows, for all heads at once, and threads take stretches of the keys.
 #pragma once
 
-#include "ops/cpu/attention_stretches.hpp"
 #include "ops/cpu/flush_subnormals.hpp"
+#include "ops/cpu/key_splits.hpp"
 #include "ops/cpu/scratch.hpp"
 #include "ops/cpu/vector/gemm.hpp"
 #include "ops/cpu/vector/math.hpp"
