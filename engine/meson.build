@@ -10,16 +10,13 @@ engine_sources = files(
   'src/memory/pool.cpp',
   'src/memory/storage.cpp',
   'src/memory/thread_cache.cpp',
-  'src/tensor/device.cpp',
   'src/tensor/dtype_and_device.cpp',
   'src/tensor/op.cpp',
-  'src/tensor/precision.cpp',
   'src/tensor/print.cpp',
   'src/tensor/profiler.cpp',
   'src/tensor/random.cpp',
   'src/tensor/ref.cpp',
   'src/tensor/shape.cpp',
-  'src/tensor/stamp.cpp',
   'src/tensor/tensor.cpp',
 )
 

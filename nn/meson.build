@@ -6,7 +6,6 @@ nn_sources = files(
   'src/decoding/sampling.cpp',
   'src/files/input.cpp',
   'src/files/loading.cpp',
-  'src/files/other_formats.cpp',
   'src/files/safetensors.cpp',
   'src/files/safetensors_header.cpp',
   'src/files/serialization.cpp',

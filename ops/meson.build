@@ -45,7 +45,6 @@ ops_sources = files(
   'src/sequence/packed_arithmetic.cpp',
   'src/sequence/packed_sequence.cpp',
   'src/sequence/padding.cpp',
-  'src/sequence/prefix_search.cpp',
   'src/sequence/recurrence.cpp',
   'src/sequence/recurrent_layer.cpp',
   'src/sequence/recurrent_twin.cpp',

@@ -1,5 +1,5 @@
 // h[t] = a[t] * h[t - 1] + b[t], with a thread for each feature of each sequence.
-#include "ops/kernels/linear_scan.hpp"
+#include "ops/kernels/sequences.hpp"
 
 #include "cuda/src/kernel.cuh"
 

@@ -1,7 +1,7 @@
 // Folds and running sums along one dimension.
 #include "ops/cpu/backend.hpp"
-#include "ops/cpu/folds.hpp"
 #include "ops/cpu/scratch.hpp"
+#include "ops/cpu/vector_kernels.hpp"
 #include "ops/cpu/walk.hpp"
 
 #include <cmath>

@@ -1,9 +1,12 @@
 // What the CPU backend needs from code that is compiled once for each instruction set (see vector/).
 #pragma once
 
-#include "ops/cpu/epilogue.hpp"
+#include "engine/src/tensor/backend.hpp"
 #include "ops/cpu/patch.hpp"
 #include "ops/kernels/fused_kernels.hpp"
+
+#include <cstdint>
+#include <limits>
 
 namespace weft::detail::cpu {
 
@@ -22,6 +25,36 @@ struct Lines {
 
 // One formula over them.
 using LineKernel = void (*)(const Lines& lines);
+
+// Calls `function<fold>()`.
+template <class Function>
+void with_fold(Fold fold, const Function& function) {
+  switch (fold) {
+    case Fold::sum: return function.template operator()<Fold::sum>();
+    case Fold::max: return function.template operator()<Fold::max>();
+    case Fold::min: return function.template operator()<Fold::min>();
+    case Fold::prod: return function.template operator()<Fold::prod>();
+  }
+}
+
+// The value that changes no fold.
+template <class T>
+constexpr T identity_of(Fold fold) {
+  using Limits = std::numeric_limits<T>;
+  if (fold == Fold::max) return Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
+  if (fold == Fold::min) return Limits::has_infinity ? Limits::infinity() : Limits::max();
+  return fold == Fold::prod ? 1 : 0;
+}
+
+// Work that follows a matrix product, done on each block of it while that block is still in cache.
+class Epilogue {
+ public:
+  // Gets each element of the product once. Blocks come in any order, perhaps on several threads at a time.
+  virtual void finish(const void* corner, std::int64_t rows, std::int64_t columns) const = 0;
+
+ protected:
+  ~Epilogue() = default;
+};
 
 // Dtypes are floating, but for those of `line_kernel` and `copy`. All but the products and the fused kernels
 // run on the calling thread alone.

@@ -2,7 +2,6 @@
 #include <weft/autograd.hpp>
 
 #include "engine/src/graph/leaf.hpp"
-#include "engine/src/graph/multi_output.hpp"
 #include "engine/src/graph/primitives.hpp"
 
 #include <algorithm>

@@ -1,7 +1,5 @@
 #include "engine/src/graph/multi_output.hpp"
 
-#include <unordered_set>
-
 namespace weft::detail {
 namespace {
 
@@ -42,22 +40,6 @@ std::vector<Tensor> record_all(std::vector<Tensor> results, Inputs inputs, Joint
     results[i] = static_cast<JointNode&>(*node).result(i, results[i]);
   }
   return results;
-}
-
-Nodes sources_of(const Nodes& outputs, const std::function<bool(const Node&)>& is_inside) {
-  Nodes sources;
-  pool::Vector<const Node*> inner;
-  std::unordered_set<const Node*, std::hash<const Node*>, std::equal_to<>, pool::Allocator<const Node*>> seen;
-  auto reach = [&](const Ref<Node>& node) {
-    if (!node || !seen.insert(node.get()).second) return;
-    if (node->is_leaf() || !is_inside(*node)) return sources.push_back(node);
-    inner.push_back(node.get());
-  };
-  for (const Ref<Node>& output : outputs) reach(output);
-  for (std::size_t next = 0; next < inner.size(); ++next) {
-    for (const Ref<Node>& input : inner[next]->inputs) reach(input);
-  }
-  return sources;
 }
 
 }  // namespace weft::detail

@@ -29,15 +29,4 @@ class JointNode final : public Node {
 // `record` for several results, of any shapes. Those that are not floating stay outside the graph.
 std::vector<Tensor> record_all(std::vector<Tensor> results, Inputs inputs, JointNode::Derivative derivative);
 
-// A backward pass that goes no further than `ends`, which are distinct, and gives what arrives at each before
-// its hooks. An output whose start is undefined takes no part, and a start that is moved in may be
-// overwritten.
-std::vector<Tensor> gradients_at(std::span<const Ref<Node>> ends, const std::vector<Tensor>& outputs,
-                                 std::vector<Tensor> starts, const BackwardOptions& options);
-
-using Nodes = std::vector<Ref<Node>>;
-
-// Where a part of a graph begins: the leaves that it leads to, and the first nodes outside it.
-Nodes sources_of(const Nodes& outputs, const std::function<bool(const Node&)>& is_inside);
-
 }  // namespace weft::detail

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
+#include <unordered_set>
 
 namespace weft::detail {
 namespace {
@@ -129,6 +130,22 @@ void refuse_new_nan(const Tensor& result, Inputs inputs) {
     return input.is_tensor() && input.tensor().defined() && has_nan(input.tensor());
   });
   check(inherited, "anomaly: {} made a NaN from inputs that had none", this_thread.op->name());
+}
+
+Nodes sources_of(const Nodes& outputs, const std::function<bool(const Node&)>& is_inside) {
+  Nodes sources;
+  pool::Vector<const Node*> inner;
+  std::unordered_set<const Node*, std::hash<const Node*>, std::equal_to<>, pool::Allocator<const Node*>> seen;
+  auto reach = [&](const Ref<Node>& node) {
+    if (!node || !seen.insert(node.get()).second) return;
+    if (node->is_leaf() || !is_inside(*node)) return sources.push_back(node);
+    inner.push_back(node.get());
+  };
+  for (const Ref<Node>& output : outputs) reach(output);
+  for (std::size_t next = 0; next < inner.size(); ++next) {
+    for (const Ref<Node>& input : inner[next]->inputs) reach(input);
+  }
+  return sources;
 }
 
 }  // namespace weft::detail

@@ -15,6 +15,7 @@
 #include "engine/src/memory/storage.hpp"
 #include "engine/src/tensor/op.hpp"
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -273,5 +274,16 @@ void give_part(Backward& back, const Add& add, Read read) {
               if (again.needs(1)) again.give(1, read(again.grad()));
             }));
 }
+
+// A backward pass that goes no further than `ends`, which are distinct, and gives what arrives at each before
+// its hooks. An output whose start is undefined takes no part, and a start that is moved in may be
+// overwritten.
+std::vector<Tensor> gradients_at(std::span<const Ref<Node>> ends, const std::vector<Tensor>& outputs,
+                                 std::vector<Tensor> starts, const BackwardOptions& options);
+
+using Nodes = std::vector<Ref<Node>>;
+
+// Where a part of a graph begins: the leaves that it leads to, and the first nodes outside it.
+Nodes sources_of(const Nodes& outputs, const std::function<bool(const Node&)>& is_inside);
 
 }  // namespace weft::detail

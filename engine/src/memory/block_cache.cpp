@@ -1,6 +1,5 @@
 #include "engine/src/memory/block_cache.hpp"
 
-#include "engine/src/memory/size_class.hpp"
 #include "engine/src/tensor/op.hpp"
 
 #include <algorithm>

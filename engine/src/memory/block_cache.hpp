@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <functional>
 #include <mutex>
@@ -13,6 +15,19 @@ struct Block {
   void* data = nullptr;
   std::size_t bytes = 0;
 };
+
+struct SizeClass {
+  std::size_t index;
+  std::size_t bytes;
+};
+
+// Rounds up to 5, 6, 7 or 8 times a power of two.
+inline SizeClass size_class(std::size_t bytes) {
+  const std::size_t last = std::max<std::size_t>(bytes, 512) - 1;
+  const std::size_t shift = std::bit_width(last) - 3;
+  const std::size_t steps = (last >> shift) + 1;
+  return {.index = 4 * shift + steps, .bytes = steps << shift};
+}
 
 // Keeps freed blocks for reuse, so that a steady training loop never goes back to the system.
 // It caches at most `limit` bytes, and holds in all at most twice what was ever in use at once.

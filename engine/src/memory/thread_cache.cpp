@@ -2,7 +2,7 @@
 
 #include <weft/error.hpp>
 
-#include "engine/src/memory/size_class.hpp"
+#include "engine/src/memory/block_cache.hpp"
 
 namespace weft::detail {
 namespace {

@@ -3,8 +3,10 @@
 #include <cstdint>
 #include <filesystem>
 #include <fstream>
+#include <map>
 #include <span>
 #include <string>
+#include <vector>
 
 namespace weft::detail {
 
@@ -24,5 +26,13 @@ class Input {
   mutable std::ifstream file_;  // closed for an input in memory
   std::span<const std::byte> memory_;
 };
+
+// A file that is not safetensors is the index of a model's shards, or a mistake.
+
+// The names of the tensors in each shard, by its file name. Empty for a file that is no such index.
+std::map<std::string, std::vector<std::string>> read_shard_index(const Input& file);
+
+// Refuses, by name, the kinds of file that people mistake for weights.
+void refuse_other_formats(const Input& file);
 
 }  // namespace weft::detail

@@ -1,4 +1,6 @@
 // A file is the header's length in 8 bytes, the header, and the tensors' bytes with nothing between them.
+#include "nn/src/files/safetensors.hpp"
+
 #include <weft/cpu.hpp>
 #include <weft/safetensors.hpp>
 
@@ -6,9 +8,7 @@
 #include "engine/src/system/address_space.hpp"
 #include "engine/src/system/atomic_file.hpp"
 #include "engine/src/tensor/op.hpp"
-#include "nn/src/files/other_formats.hpp"
-#include "nn/src/files/safetensors.hpp"
-#include "nn/src/files/safetensors_writer.hpp"
+#include "nn/src/files/input.hpp"
 
 #include <algorithm>
 #include <bit>

@@ -1,7 +1,12 @@
 #pragma once
 
+#include <weft/tensor_map.hpp>
+
 #include "nn/src/files/input.hpp"
 #include "nn/src/files/safetensors_header.hpp"
+
+#include <cstddef>
+#include <vector>
 
 namespace weft::detail {
 
@@ -33,5 +38,8 @@ class SafetensorsReader {
   std::vector<Shard> shards_;
   Header header_;
 };
+
+// What `save_tensors` would write.
+std::vector<std::byte> safetensors_bytes(const TensorMap& tensors, const Metadata& metadata);
 
 }  // namespace weft::detail

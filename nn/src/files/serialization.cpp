@@ -9,7 +9,6 @@
 #include "engine/src/tensor/op.hpp"
 #include "nn/src/files/loading.hpp"
 #include "nn/src/files/safetensors.hpp"
-#include "nn/src/files/safetensors_writer.hpp"
 #include "nn/src/files/unfilled.hpp"
 #include "nn/src/optim/optimizer_state.hpp"
 

@@ -1,8 +1,8 @@
 // A linear-chain CRF, a sequence at a time. The sum over the previous tag is a product with exp(transitions),
 // which takes K exponentials a token and not K². Where that product underflows, one tag's sum is redone in
 // logs.
-#include "ops/cpu/each_sequence.hpp"
 #include "ops/cpu/flush_subnormals.hpp"
+#include "ops/cpu/parallel.hpp"
 #include "ops/cpu/vector/gemm.hpp"
 #include "ops/cpu/vector/kernels.hpp"
 #include "ops/cpu/vector/math.hpp"

@@ -1,6 +1,6 @@
 // CTC, a sequence at a time, in vectors along the target.
-#include "ops/cpu/each_sequence.hpp"
 #include "ops/cpu/flush_subnormals.hpp"
+#include "ops/cpu/parallel.hpp"
 #include "ops/cpu/scratch.hpp"
 #include "ops/cpu/vector/kernels.hpp"
 #include "ops/cpu/vector/math.hpp"

@@ -1,5 +1,4 @@
 // Sums, products and extremes of floats, along rows and down columns.
-#include "ops/cpu/folds.hpp"
 #include "ops/cpu/vector/kernels.hpp"
 #include "ops/cpu/vector/math.hpp"
 #include "ops/cpu/vector/square.hpp"

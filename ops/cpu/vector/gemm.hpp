@@ -1,10 +1,10 @@
 // Matrix products on one thread, for the kernels that are built on them.
 #pragma once
 
-#include "ops/cpu/epilogue.hpp"
 #include "ops/cpu/parallel.hpp"
 #include "ops/cpu/scratch.hpp"
 #include "ops/cpu/vector/lanes.hpp"
+#include "ops/cpu/vector_kernels.hpp"
 
 namespace weft::detail::cpu::WEFT_TARGET {
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ops/cpu/vector_kernels.hpp"
+#include "ops/kernels/recurrence.hpp"
 
 namespace weft::detail::cpu::WEFT_TARGET {
 
@@ -46,5 +47,9 @@ class Kernels final : public VectorKernels {
   bool clip_gradients(DType dtype, double max_norm, std::span<const ParameterSlot> slots,
                       void* norm) override;
 };
+
+// lone_sequence.cpp: the time loop of one sequence without gradients, as in a stream.
+bool is_lone_sequence(const Recurrence& layer);
+void run_lone_sequence(const Recurrence& layer, const RecurrenceResults& results);
 
 }  // namespace weft::detail::cpu::WEFT_TARGET

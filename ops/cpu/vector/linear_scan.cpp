@@ -1,8 +1,8 @@
-#include "ops/kernels/linear_scan.hpp"
 #include "ops/cpu/flush_subnormals.hpp"
 #include "ops/cpu/parallel.hpp"
 #include "ops/cpu/vector/kernels.hpp"
 #include "ops/cpu/vector/lanes.hpp"
+#include "ops/kernels/sequences.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace weft::detail::cpu::WEFT_TARGET {

@@ -1,12 +1,10 @@
 // Each step waits for the last, so its time is that of its longest chain of dependent instructions. Here a
 // vector of units goes from its sums to its next state without leaving the registers, and while it waits for
 // its gates the processor starts on the sums of the next vector.
-#include "ops/cpu/vector/lone_sequence.hpp"
-
 #include "ops/cpu/flush_subnormals.hpp"
 #include "ops/cpu/vector/formulas.hpp"
 #include "ops/cpu/vector/gemm.hpp"
-#include "ops/cpu/vector_kernels.hpp"
+#include "ops/cpu/vector/kernels.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace weft::detail::cpu::WEFT_TARGET {

@@ -4,7 +4,6 @@
 #include "ops/cpu/flush_subnormals.hpp"
 #include "ops/cpu/vector/formulas.hpp"
 #include "ops/cpu/vector/kernels.hpp"
-#include "ops/cpu/vector/lone_sequence.hpp"
 #include "ops/cpu/vector/step_weights.hpp"
 
 #include <optional>

@@ -1,5 +1,5 @@
 // The sum or maximum of each sequence's tokens.
-#include "ops/cpu/each_sequence.hpp"
+#include "ops/cpu/parallel.hpp"
 #include "ops/cpu/vector/kernels.hpp"
 #include "ops/cpu/vector/sums.hpp"
 

@@ -26,4 +26,8 @@ struct Finding {
 // A finding for each variable. `ways` starts with `Way::plain`.
 std::vector<Finding> compare(Subject& subject, const std::vector<Way>& ways, const GradcheckOptions& options);
 
+// Puts a finding for each variable into words. `op` is the custom op to blame, or empty.
+GradcheckReport report_of(const std::vector<StandIn*>& variables, const std::vector<Finding>& findings,
+                          const std::string& op);
+
 }  // namespace weft::detail::checking

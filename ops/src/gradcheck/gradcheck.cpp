@@ -4,9 +4,8 @@
 #include <weft/gradcheck.hpp>
 
 #include "engine/src/graph/custom_op.hpp"
-#include "engine/src/graph/multi_output.hpp"
+#include "engine/src/graph/node.hpp"
 #include "ops/src/gradcheck/comparison.hpp"
-#include "ops/src/gradcheck/report.hpp"
 #include "ops/src/scan/plain_scans.hpp"
 
 #include <algorithm>

@@ -1,6 +1,5 @@
-#include "ops/src/gradcheck/report.hpp"
-
 #include "engine/src/tensor/op.hpp"
+#include "ops/src/gradcheck/comparison.hpp"
 
 #include <algorithm>
 #include <ostream>

@@ -3,7 +3,7 @@
 #include <weft/views.hpp>
 
 #include "engine/src/graph/primitives.hpp"
-#include "ops/kernels/linear_scan.hpp"
+#include "ops/kernels/sequences.hpp"
 #include "ops/src/sequence/layout.hpp"
 #include "ops/src/sequence/padding.hpp"
 #include "ops/src/twin.hpp"

@@ -3,7 +3,7 @@
 #include "engine/src/memory/pool.hpp"
 #include "ops/kernels/attention.hpp"
 #include "ops/kernels/convolution.hpp"
-#include "ops/kernels/linear_scan.hpp"
+#include "ops/kernels/sequences.hpp"
 #include "ops/src/scan/recorder.hpp"
 
 #include <algorithm>

@@ -1,7 +1,7 @@
 // One call of a step on dummy rows: its kernel calls, its graph, and the kernel calls of its derivative.
 #pragma once
 
-#include "engine/src/graph/multi_output.hpp"
+#include "engine/src/graph/node.hpp"
 #include "ops/src/scan/plain_loop.hpp"
 #include "ops/src/scan/recording.hpp"
 

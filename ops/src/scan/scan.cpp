@@ -3,7 +3,7 @@
 #include <weft/cpu.hpp>
 
 #include "ops/src/scan/plain_scans.hpp"
-#include "ops/src/scan/traced_scan.hpp"
+#include "ops/src/scan/traced_step.hpp"
 #include "ops/src/sequence/layout.hpp"
 #include "ops/src/tensor/loop_products.hpp"
 

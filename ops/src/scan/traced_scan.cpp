@@ -1,8 +1,8 @@
-#include "ops/src/scan/traced_scan.hpp"
-
 #include <weft/cpu.hpp>
 
+#include "engine/src/graph/multi_output.hpp"
 #include "ops/src/scan/replay.hpp"
+#include "ops/src/scan/traced_step.hpp"
 #include "ops/src/tensor/shapes.hpp"
 
 namespace weft::detail::loops {

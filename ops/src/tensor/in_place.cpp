@@ -3,7 +3,6 @@
 #include <weft/elementwise.hpp>
 #include <weft/views.hpp>
 
-#include "engine/src/graph/multi_output.hpp"
 #include "engine/src/graph/primitives.hpp"
 #include "ops/src/tensor/formula_ops.hpp"
 #include "ops/src/tensor/in_place.hpp"
