@@ -1,4 +1,4 @@
-// Attention in tiles of queries by keys, with a running softmax, so that no matrix of scores is stored.
+// Flash attention: tiles of queries by keys, with an online softmax, so that no matrix of scores is stored.
 // Backward recomputes the weights twice, by queries and by keys, so that each gradient has one writer.
 //
 // Long sequences go to chunked_attention.cu first. Its products cannot pass over a hidden NaN, so these
@@ -16,7 +16,7 @@ namespace {
 struct Tile {
   Sequence sequence;
   std::int64_t first;
-  std::int64_t is_banded;
+  std::int64_t is_chunked;
 };
 
 struct Tiles {
@@ -31,14 +31,14 @@ __device__ Panel<T> queries_of(const Head<T>& head, HeadRows rows, std::int64_t 
   return {data, rows.stride, width, rows_in_tile(sequence.queries - first)};
 }
 
-// Only forward has `places`, the problem's `key_rows`.
+// Only forward has `row_indices`, the problem's `key_rows`.
 template <class T>
 __device__ Panel<T> keys_of(const Head<T>& head, HeadRows rows, std::int64_t width, std::int64_t first,
-                            const std::int64_t* places = nullptr) {
+                            const std::int64_t* row_indices = nullptr) {
   const std::int64_t start = head.sequence.key_start + first;
   const int count = rows_in_tile(head.sequence.keys - first);
   T* data = static_cast<T*>(rows.data) + divide(head.head, head.problem.group()).quotient * width;
-  if (places != nullptr) return {data, rows.stride, width, count, places + start};
+  if (row_indices != nullptr) return {data, rows.stride, width, count, row_indices + start};
   return {data + start * rows.stride, rows.stride, width, count};
 }
 
@@ -53,7 +53,7 @@ __global__ void __launch_bounds__(block_threads)
     const Head<T> head{problem, tile.sequence, place.remainder};
     const Panel<T> queries = queries_of(head, problem.query, problem.key_width, tile.first);
     const Panel<T> context = queries_of(head, problem.context, problem.value_width, tile.first);
-    if (tile.is_banded != 0 && context.is_finite()) continue;
+    if (tile.is_chunked != 0 && context.is_finite()) continue;
     context.clear();
     PerRow<T> peaks;
     PerRow<T> sums{};  // of this lane's keys
@@ -111,7 +111,7 @@ __global__ void __launch_bounds__(block_threads)
       alignments[i] = head.alignment(tile.first + own_row(i), gradients.context);
       if (lane() == 0) all_alignments[head.of_query(tile.first + own_row(i))] = alignments[i];
     }
-    if (tile.is_banded != 0 && grad_queries.is_finite()) continue;
+    if (tile.is_chunked != 0 && grad_queries.is_finite()) continue;
     grad_queries.clear();
 
     const Range seen = keys_seen_by({tile.first, queries.rows}, tile.sequence, problem);
@@ -146,7 +146,7 @@ __global__ void __launch_bounds__(block_threads)
     const Panel<T> values = keys_of(head, problem.value, problem.value_width, tile.first);
     const Panel<T> grad_keys = keys_of(head, gradients.key, problem.key_width, tile.first);
     const Panel<T> grad_values = keys_of(head, gradients.value, problem.value_width, tile.first);
-    if (tile.is_banded != 0 && grad_keys.is_finite() && grad_values.is_finite()) continue;
+    if (tile.is_chunked != 0 && grad_keys.is_finite() && grad_values.is_finite()) continue;
     grad_keys.clear();
     grad_values.clear();
 
@@ -174,14 +174,14 @@ __global__ void __launch_bounds__(block_threads)
   }
 }
 
-// Bands cost several launches for each run, and these must have enough to do.
-bool is_long(const Attention& problem, const Run& run, int multiprocessors) {
+// Chunks cost several launches for each batch, and these must have enough to do.
+bool is_long(const Attention& problem, const DenseBatch& batch, int multiprocessors) {
   constexpr std::int64_t fewest_tokens = 128;
   constexpr double least_products_each = 400e3;
-  const Sequence& each = run.first;
+  const Sequence& each = batch.first;
   const std::int64_t keys = problem.window > 0 ? std::min(each.keys, problem.window) : each.keys;
   const double pairs =
-      static_cast<double>(run.count * problem.heads * each.queries) * static_cast<double>(keys);
+      static_cast<double>(batch.count * problem.heads * each.queries) * static_cast<double>(keys);
   return std::min(each.queries, keys) >= fewest_tokens &&
          pairs * static_cast<double>(problem.key_width) >= least_products_each * multiprocessors;
 }
@@ -192,13 +192,13 @@ class Plan {
   Plan(const Stream& stream, Tables& tables, const Attention& problem) : problem_(problem) {
     std::vector<Tile> by_queries;
     std::vector<Tile> by_keys;
-    for (const Run& run : runs_of(problem)) {
-      const bool is_banded = is_long(problem, run, stream.multiprocessors());
-      if (is_banded) long_runs_.push_back(run);
-      for (std::int64_t i = 0; i < run.count; ++i) {
-        append_tiles(by_queries, {run.first.after(i), 0, is_banded ? 1 : 0}, run.first.queries);
+    for (const DenseBatch& batch : dense_batches_of(problem)) {
+      const bool is_chunked = is_long(problem, batch, stream.multiprocessors());
+      if (is_chunked) long_batches_.push_back(batch);
+      for (std::int64_t i = 0; i < batch.count; ++i) {
+        append_tiles(by_queries, {batch.first.after(i), 0, is_chunked ? 1 : 0}, batch.first.queries);
         if (problem.key_rows.empty())
-          append_tiles(by_keys, {run.first.after(i), 0, is_banded ? 1 : 0}, run.first.keys);
+          append_tiles(by_keys, {batch.first.after(i), 0, is_chunked ? 1 : 0}, batch.first.keys);
       }
     }
     query_tiles_ = std::ssize(by_queries);
@@ -208,7 +208,7 @@ class Plan {
                          std::as_bytes(problem.bias_columns)});
   }
 
-  const std::vector<Run>& long_runs() const { return long_runs_; }
+  const std::vector<DenseBatch>& long_batches() const { return long_batches_; }
   Tiles by_queries() const { return {table_.part<Tile>(0), query_tiles_}; }
   Tiles by_keys() const { return {table_.part<Tile>(1), key_tiles_}; }
 
@@ -246,17 +246,17 @@ class Plan {
   }
 
  private:
-  static std::vector<Run> runs_of(const Attention& problem) {
-    std::vector<Run> runs;
+  static std::vector<DenseBatch> dense_batches_of(const Attention& problem) {
+    std::vector<DenseBatch> batches;
     for (std::int64_t b = 0; b < std::ssize(problem.key_starts); ++b) {
       const std::int64_t start = problem.query_offsets[b];
       const Sequence sequence{b, start, problem.query_offsets[b + 1] - start, problem.key_starts[b],
                               problem.key_lengths[b]};
-      if (runs.empty() || runs.back().first.after(runs.back().count) != sequence)
-        runs.push_back({sequence, 0});
-      ++runs.back().count;
+      if (batches.empty() || batches.back().first.after(batches.back().count) != sequence)
+        batches.push_back({sequence, 0});
+      ++batches.back().count;
     }
-    return runs;
+    return batches;
   }
 
   static void append_tiles(std::vector<Tile>& tiles, Tile tile, std::int64_t length) {
@@ -264,7 +264,7 @@ class Plan {
   }
 
   const Attention& problem_;
-  std::vector<Run> long_runs_;
+  std::vector<DenseBatch> long_batches_;
   std::int64_t query_tiles_;
   std::int64_t key_tiles_;
   DeviceTable table_;
@@ -281,7 +281,7 @@ bool CudaBackend::attention(const Attention& given) {
   const Plan plan(stream_, tables_, given);
   with_float_type(given.dtype, [&]<class T>(T) {
     const Problem<T> problem = plan.on_device<T>();
-    for (const Run& run : plan.long_runs()) attend_in_bands(*this, stream_, problem, run);
+    for (const DenseBatch& batch : plan.long_batches()) attend_in_chunks(*this, stream_, problem, batch);
     launch(stream_, grid_for<T>(plan.by_queries(), problem.heads), attention_kernel<T>, problem,
            plan.by_queries());
   });
@@ -298,7 +298,8 @@ void CudaBackend::attention_backward(const Attention& given, const AttentionGrad
                               .key = gradients.key,
                               .value = gradients.value,
                               .bias = static_cast<T*>(gradients.bias)};
-    for (const Run& run : plan.long_runs()) differentiate_in_bands(*this, stream_, problem, run, wanted);
+    for (const DenseBatch& batch : plan.long_batches())
+      differentiate_in_chunks(*this, stream_, problem, batch, wanted);
     const Scratch<T> alignments(stream_, given.query_offsets.back() * problem.heads);
     launch(stream_, grid_for<T>(plan.by_queries(), problem.heads), query_gradient_kernel<T>, problem,
            plan.by_queries(), wanted, alignments.data());

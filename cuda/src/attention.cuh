@@ -83,7 +83,7 @@ struct Head {
   Sequence sequence;
   std::int64_t head;
 
-  // Places in [queries, heads] and in [B, heads, L, S].
+  // Offsets in [queries, heads] and in [B, heads, L, S].
   __device__ std::int64_t of_query(std::int64_t query) const {
     return (sequence.query_start + query) * problem.heads + head;
   }
@@ -150,17 +150,17 @@ struct Head {
   }
 };
 
-// chunked_attention.cu. Sequences of equal lengths that follow each other.
-struct Run {
+// Sequences of equal lengths that follow each other.
+struct DenseBatch {
   Sequence first;
   std::int64_t count;
 };
 
-// These leave NaN where a hidden key or value is not finite, for the tiles to mend.
+// chunked_attention.cu. These leave NaN where a hidden key or value is not finite, for the tiles to mend.
 template <class T>
-void attend_in_bands(Backend& backend, Stream& stream, const Problem<T>& problem, const Run& run);
+void attend_in_chunks(Backend& backend, Stream& stream, const Problem<T>& problem, const DenseBatch& batch);
 template <class T>
-void differentiate_in_bands(Backend& backend, Stream& stream, const Problem<T>& problem, const Run& run,
-                            const Gradients<T>& gradients);
+void differentiate_in_chunks(Backend& backend, Stream& stream, const Problem<T>& problem,
+                             const DenseBatch& batch, const Gradients<T>& gradients);
 
 }  // namespace weft::detail::cuda

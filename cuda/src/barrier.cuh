@@ -1,8 +1,9 @@
-// How the blocks of one kernel meet, each group at one of the stream's counters. All threads of a block call
-// these together. What any of them wrote before a meeting can be read after it, with `__ldcg`: the block's
-// barrier orders the writes before its first thread's release, and that thread's acquire before the reads.
+// Barriers among the blocks of one kernel. Each group of blocks uses one of the stream's counters, and all
+// threads of a block call these together. What any of them wrote before a barrier can be read after it, with
+// `__ldcg`: the block's barrier orders the writes before its first thread's release, and that thread's
+// acquire before the reads.
 //
-// A counter's low 31 bits are 0 between meetings, so that it never has to be cleared.
+// A counter's low 31 bits are 0 between barriers, so that it never has to be cleared.
 #pragma once
 
 #include "cuda/src/kernel.cuh"
@@ -32,7 +33,7 @@ __device__ inline bool comes_last(unsigned& counter, std::int64_t member, std::i
   return flag;
 }
 
-// Waits for all blocks of the group. Only for a kernel of `launch_together`.
+// Waits for all blocks of the group. Only for a kernel of `launch_cooperative`.
 __device__ inline void wait_for_all(unsigned& counter, std::int64_t member, std::int64_t members) {
   __syncthreads();
   if (threadIdx.x == 0) {
@@ -46,8 +47,8 @@ __device__ inline void wait_for_all(unsigned& counter, std::int64_t member, std:
 // Queues a kernel whose blocks all run at once, with up to `max_shared_bytes()` each. Gives false, with
 // nothing queued, where the device cannot hold them all, as when it is shared between processes.
 template <class... Parameters, class... Arguments>
-bool launch_together(const Stream& stream, Grid grid, void (*kernel)(Parameters...),
-                     const Arguments&... arguments) {
+bool launch_cooperative(const Stream& stream, Grid grid, void (*kernel)(Parameters...),
+                        const Arguments&... arguments) {
   if (!stream.can_cooperate() || grid.blocks > stream.max_blocks()) return false;
   cudaLaunchAttribute cooperative{};
   cooperative.id = cudaLaunchAttributeCooperative;

@@ -1,5 +1,5 @@
-// Attention over long sequences, with cuBLAS for the products. Only the scores of one band of queries exist
-// at a time, over the keys that the band can see, so memory is linear in the length.
+// Attention over long sequences, with cuBLAS for the products. Only the scores of one chunk of queries exist
+// at a time, over the keys that the chunk can see, so memory is linear in the length.
 #include "cuda/src/attention.cuh"
 
 namespace weft::detail::cuda {
@@ -7,8 +7,8 @@ namespace {
 
 constexpr int warps = block_threads / warp_threads;
 
-// Rows of one run, as [sequences, key heads, tokens, group, width]. So each head of keys has one matrix, and
-// the queries of all heads that share it have another.
+// Rows of one batch, as [sequences, key heads, tokens, group, width]. So each head of keys has one matrix,
+// and the queries of all heads that share it have another.
 template <class T>
 struct Stack {
   T* data;
@@ -33,7 +33,7 @@ __device__ Origin origin_of(const Stack<T>& stack, std::int64_t row) {
 
 enum class Move : std::uint8_t { into_stack, out_of_stack, clear };
 
-// The run's tokens are numbered from `start`, and `token_rows`, unless null, has the row of each.
+// The batch's tokens are numbered from `start`, and `token_rows`, unless null, has the row of each.
 template <class T>
 __global__ void move_kernel(Move move, Stack<T> stack, HeadRows rows, std::int64_t start,
                             const std::int64_t* token_rows) {
@@ -53,49 +53,49 @@ __global__ void move_kernel(Move move, Stack<T> stack, HeadRows rows, std::int64
   }
 }
 
-struct Band {
-  Run run;
+struct Chunk {
+  DenseBatch batch;
   Range queries;
   Range keys;
 };
 
-// Turns a band's dot products into its weights, with a warp for each row.
+// Turns a chunk's dot products into its weights, with a warp for each row.
 template <class T>
-__global__ void weights_kernel(const __grid_constant__ Problem<T> problem, Band band, Stack<T> dots) {
+__global__ void weights_kernel(const __grid_constant__ Problem<T> problem, Chunk chunk, Stack<T> dots) {
   for (const std::int64_t row : warp_share(dots.rows())) {
     const Origin origin = origin_of(dots, row);
-    const Head<T> head{problem, band.run.first.after(origin.sequence), origin.head};
-    const std::int64_t query = band.queries.first + origin.token;
+    const Head<T> head{problem, chunk.batch.first.after(origin.sequence), origin.head};
+    const std::int64_t query = chunk.queries.first + origin.token;
     T* own = dots.data + row * dots.width;
 
     T peak = -infinity<T>;
-    for (const std::int64_t i : lane_share(band.keys.count)) {
-      own[i] = head.score(query, band.keys.first + i, own[i]);
+    for (const std::int64_t i : lane_share(chunk.keys.count)) {
+      own[i] = head.score(query, chunk.keys.first + i, own[i]);
       peak = Largest{}(peak, own[i]);
     }
     peak = warp_reduce(peak, Largest{});
     const auto power = [&](std::int64_t i) { return own[i] == -infinity<T> ? 0 : std::exp(own[i] - peak); };
     T sum = 0;
-    for (const std::int64_t i : lane_share(band.keys.count)) sum += power(i);
+    for (const std::int64_t i : lane_share(chunk.keys.count)) sum += power(i);
     const T share = head.save_statistics(query, peak, warp_reduce(sum, Sum{}));
-    for (const std::int64_t i : lane_share(band.keys.count)) {
-      own[i] = power(i) * share * head.dropout(query, band.keys.first + i);
+    for (const std::int64_t i : lane_share(chunk.keys.count)) {
+      own[i] = power(i) * share * head.dropout(query, chunk.keys.first + i);
     }
   }
 }
 
 // Turns the dot products into the weights, and the weights' gradients into those of the dot products.
 template <class T>
-__global__ void weights_backward_kernel(const __grid_constant__ Problem<T> problem, Band band, Stack<T> dots,
-                                        T* grads, Gradients<T> gradients) {
+__global__ void weights_backward_kernel(const __grid_constant__ Problem<T> problem, Chunk chunk,
+                                        Stack<T> dots, T* grads, Gradients<T> gradients) {
   for (const std::int64_t row : warp_share(dots.rows())) {
     const Origin origin = origin_of(dots, row);
-    const Head<T> head{problem, band.run.first.after(origin.sequence), origin.head};
-    const std::int64_t query = band.queries.first + origin.token;
+    const Head<T> head{problem, chunk.batch.first.after(origin.sequence), origin.head};
+    const std::int64_t query = chunk.queries.first + origin.token;
     const T alignment = head.alignment(query, gradients.context);
-    for (const std::int64_t i : lane_share(band.keys.count)) {
+    for (const std::int64_t i : lane_share(chunk.keys.count)) {
       const std::int64_t at = row * dots.width + i;
-      const std::int64_t key = band.keys.first + i;
+      const std::int64_t key = chunk.keys.first + i;
       const PairGradient<T> pair = head.differentiate(query, key, dots.data[at], grads[at], alignment);
       dots.data[at] = pair.weight;
       grads[at] = pair.score * problem.scale;
@@ -128,22 +128,22 @@ Matrices matrices_of(const Stack<T>& stack, Range tokens, std::int64_t columns) 
           columns};
 }
 
-// The queries of a run or its keys, or something of their shape, with the memory of their stack.
+// The queries of a batch or its keys, or something of their shape, with the memory of their stack.
 template <class T>
 class Stacked {
  public:
   enum class Side : std::uint8_t { queries, keys };
 
-  Stacked(Stream& stream, const Problem<T>& problem, const Run& run, Side side, HeadRows rows,
+  Stacked(Stream& stream, const Problem<T>& problem, const DenseBatch& batch, Side side, HeadRows rows,
           std::int64_t width)
       : stream_(stream),
         rows_(rows),
-        start_(side == Side::keys ? run.first.key_start : run.first.query_start),
+        start_(side == Side::keys ? batch.first.key_start : batch.first.query_start),
         token_rows_(side == Side::keys ? problem.key_rows : nullptr),
         stack_{nullptr,
-               run.count,
+               batch.count,
                problem.key_heads,
-               side == Side::keys ? run.first.keys : run.first.queries,
+               side == Side::keys ? batch.first.keys : batch.first.queries,
                side == Side::keys ? 1 : problem.group(),
                width},
         memory_(stream, stack_.rows() * width) {
@@ -164,33 +164,33 @@ class Stacked {
   Scratch<T> memory_;
 };
 
-// One pass over a run, forward or backward.
+// One pass over a batch, forward or backward.
 template <class T>
-class Pass {
+class ChunkedAttention {
   using Side = typename Stacked<T>::Side;
 
  public:
-  Pass(Backend& backend, Stream& stream, const Problem<T>& problem, const Run& run)
+  ChunkedAttention(Backend& backend, Stream& stream, const Problem<T>& problem, const DenseBatch& batch)
       : backend_(backend),
         stream_(stream),
         problem_(problem),
-        run_(run),
+        batch_(batch),
         queries_(stacked(Side::queries, problem.query, problem.key_width)),
         keys_(stacked(Side::keys, problem.key, problem.key_width)),
         values_(stacked(Side::keys, problem.value, problem.value_width)),
-        // Tall enough to fill the device, but a taller band computes more hidden scores.
-        height_(power_of_two(96 * stream.multiprocessors() / (run.count * problem.heads), 128, 512)),
+        // Tall enough to fill the device, but a taller chunk computes more hidden scores.
+        height_(power_of_two(96 * stream.multiprocessors() / (batch.count * problem.heads), 128, 512)),
         scores_(stream, most_scores()) {
     for (const Stacked<T>* input : {&queries_, &keys_, &values_}) input->move(Move::into_stack);
   }
 
   void forward() const {
     const Stacked<T> context = stacked(Side::queries, problem_.context, problem_.value_width);
-    for_bands([&](const Band& band, const Stack<T>& scores) {
-      const Matrices weights = of_band(band, scores);
-      multiply(weights, queries_[band.queries], keys_[band.keys].transposed());
-      launch(stream_, grid_for(scores), weights_kernel<T>, problem_, band, scores);
-      multiply(context[band.queries], weights, values_[band.keys]);
+    for_chunks([&](const Chunk& chunk, const Stack<T>& scores) {
+      const Matrices weights = of_chunk(chunk, scores);
+      multiply(weights, queries_[chunk.queries], keys_[chunk.keys].transposed());
+      launch(stream_, grid_for(scores), weights_kernel<T>, problem_, chunk, scores);
+      multiply(context[chunk.queries], weights, values_[chunk.keys]);
     });
     context.move(Move::out_of_stack);
   }
@@ -204,17 +204,17 @@ class Pass {
     grad_context.move(Move::into_stack);
     grad_keys.move(Move::clear);
     grad_values.move(Move::clear);
-    for_bands([&](const Band& band, const Stack<T>& scores) {
-      const Matrices weights = of_band(band, scores);
+    for_chunks([&](const Chunk& chunk, const Stack<T>& scores) {
+      const Matrices weights = of_chunk(chunk, scores);
       Matrices grads = weights;
       grads.matrix.data = grad_scores.data();
-      multiply(weights, queries_[band.queries], keys_[band.keys].transposed());
-      multiply(grads, grad_context[band.queries], values_[band.keys].transposed());
-      launch(stream_, grid_for(scores), weights_backward_kernel<T>, problem_, band, scores,
+      multiply(weights, queries_[chunk.queries], keys_[chunk.keys].transposed());
+      multiply(grads, grad_context[chunk.queries], values_[chunk.keys].transposed());
+      launch(stream_, grid_for(scores), weights_backward_kernel<T>, problem_, chunk, scores,
              grad_scores.data(), gradients);
-      multiply(grad_queries[band.queries], grads, keys_[band.keys]);
-      multiply(grad_keys[band.keys], grads.transposed(), queries_[band.queries], true);
-      multiply(grad_values[band.keys], weights.transposed(), grad_context[band.queries], true);
+      multiply(grad_queries[chunk.queries], grads, keys_[chunk.keys]);
+      multiply(grad_keys[chunk.keys], grads.transposed(), queries_[chunk.queries], true);
+      multiply(grad_values[chunk.keys], weights.transposed(), grad_context[chunk.queries], true);
     });
     for (const Stacked<T>* gradient : {&grad_queries, &grad_keys, &grad_values})
       gradient->move(Move::out_of_stack);
@@ -222,35 +222,35 @@ class Pass {
 
  private:
   Stacked<T> stacked(Side side, HeadRows rows, std::int64_t width) const {
-    return {stream_, problem_, run_, side, rows, width};
+    return {stream_, problem_, batch_, side, rows, width};
   }
 
   // cuBLAS's quickest kernels need rows that start at multiples of 16 bytes.
   static std::int64_t padded(std::int64_t keys) { return divide_up(keys, 4) * 4; }
 
   std::int64_t most_scores() const {
-    const std::int64_t queries = std::min(height_, run_.first.queries);
-    const std::int64_t keys = std::min(run_.first.keys, problem_.behind + queries + problem_.ahead);
-    return run_.count * problem_.heads * queries * padded(keys);
+    const std::int64_t queries = std::min(height_, batch_.first.queries);
+    const std::int64_t keys = std::min(batch_.first.keys, problem_.behind + queries + problem_.ahead);
+    return batch_.count * problem_.heads * queries * padded(keys);
   }
 
   template <class Function>
-  void for_bands(Function function) const {
-    for (std::int64_t first = 0; first < run_.first.queries; first += height_) {
-      const Range queries{first, std::min(height_, run_.first.queries - first)};
-      const Range keys = keys_seen_by(queries, run_.first, problem_);
-      function(Band{run_, queries, keys}, Stack<T>{scores_.data(), run_.count, problem_.key_heads,
-                                                   queries.count, problem_.group(), padded(keys.count)});
+  void for_chunks(Function function) const {
+    for (std::int64_t first = 0; first < batch_.first.queries; first += height_) {
+      const Range queries{first, std::min(height_, batch_.first.queries - first)};
+      const Range keys = keys_seen_by(queries, batch_.first, problem_);
+      function(Chunk{batch_, queries, keys}, Stack<T>{scores_.data(), batch_.count, problem_.key_heads,
+                                                      queries.count, problem_.group(), padded(keys.count)});
     }
   }
 
-  static Matrices of_band(const Band& band, const Stack<T>& scores) {
-    return matrices_of(scores, {0, band.queries.count}, band.keys.count);
+  static Matrices of_chunk(const Chunk& chunk, const Stack<T>& scores) {
+    return matrices_of(scores, {0, chunk.queries.count}, chunk.keys.count);
   }
 
   void multiply(const Matrices& out, const Matrices& a, const Matrices& b, bool accumulate = false) const {
     backend_.matmul({.dtype = std::same_as<T, float> ? DType::float32 : DType::float64,
-                     .batch = run_.count * problem_.key_heads,
+                     .batch = batch_.count * problem_.key_heads,
                      .rows = out.rows,
                      .columns = out.columns,
                      .depth = a.columns,
@@ -263,7 +263,7 @@ class Pass {
   Backend& backend_;
   Stream& stream_;
   const Problem<T>& problem_;
-  const Run& run_;
+  const DenseBatch& batch_;
   Stacked<T> queries_;
   Stacked<T> keys_;
   Stacked<T> values_;
@@ -274,21 +274,21 @@ class Pass {
 }  // namespace
 
 template <class T>
-void attend_in_bands(Backend& backend, Stream& stream, const Problem<T>& problem, const Run& run) {
-  Pass<T>(backend, stream, problem, run).forward();
+void attend_in_chunks(Backend& backend, Stream& stream, const Problem<T>& problem, const DenseBatch& batch) {
+  ChunkedAttention<T>(backend, stream, problem, batch).forward();
 }
 
 template <class T>
-void differentiate_in_bands(Backend& backend, Stream& stream, const Problem<T>& problem, const Run& run,
-                            const Gradients<T>& gradients) {
-  Pass<T>(backend, stream, problem, run).backward(gradients);
+void differentiate_in_chunks(Backend& backend, Stream& stream, const Problem<T>& problem,
+                             const DenseBatch& batch, const Gradients<T>& gradients) {
+  ChunkedAttention<T>(backend, stream, problem, batch).backward(gradients);
 }
 
-template void attend_in_bands(Backend&, Stream&, const Problem<float>&, const Run&);
-template void attend_in_bands(Backend&, Stream&, const Problem<double>&, const Run&);
-template void differentiate_in_bands(Backend&, Stream&, const Problem<float>&, const Run&,
-                                     const Gradients<float>&);
-template void differentiate_in_bands(Backend&, Stream&, const Problem<double>&, const Run&,
-                                     const Gradients<double>&);
+template void attend_in_chunks(Backend&, Stream&, const Problem<float>&, const DenseBatch&);
+template void attend_in_chunks(Backend&, Stream&, const Problem<double>&, const DenseBatch&);
+template void differentiate_in_chunks(Backend&, Stream&, const Problem<float>&, const DenseBatch&,
+                                      const Gradients<float>&);
+template void differentiate_in_chunks(Backend&, Stream&, const Problem<double>&, const DenseBatch&,
+                                      const Gradients<double>&);
 
 }  // namespace weft::detail::cuda

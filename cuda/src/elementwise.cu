@@ -35,8 +35,8 @@ struct Access {
 
 // The output, then the inputs.
 template <class T, std::size_t Arrays>
-struct Walk {
-  Places<Arrays> places;
+struct StridedOperands {
+  OffsetCalculator<Arrays> offsets;
   std::array<Access<T>, Arrays> arrays;
 };
 
@@ -49,19 +49,19 @@ Access<T> access_to(const View& view) {
 }
 
 template <class T, std::size_t Arrays>
-Walk<T, Arrays> walk_over(const View& out, std::span<const View* const> inputs) {
+StridedOperands<T, Arrays> strided_operands(const View& out, std::span<const View* const> inputs) {
   std::array<const View*, Arrays> views{&out};
   std::copy(inputs.begin(), inputs.end(), views.begin() + 1);
-  Walk<T, Arrays> walk{places_in(out.shape, views), {}};
-  for (std::size_t i = 0; i <= inputs.size(); ++i) walk.arrays[i] = access_to<T>(*views[i]);
-  return walk;
+  StridedOperands<T, Arrays> operands{offsets_in(out.shape, views), {}};
+  for (std::size_t i = 0; i <= inputs.size(); ++i) operands.arrays[i] = access_to<T>(*views[i]);
+  return operands;
 }
 
 template <class T>
-__global__ void copy_kernel(const __grid_constant__ Walk<T, 2> walk) {
-  for (const std::int64_t element : grid_share(walk.places.count)) {
-    const auto at = walk.places.of(element);
-    walk.arrays[0].store(at[0], walk.arrays[1].load(at[1]));
+__global__ void copy_kernel(const __grid_constant__ StridedOperands<T, 2> operands) {
+  for (const std::int64_t element : grid_share(operands.offsets.count)) {
+    const auto at = operands.offsets.of(element);
+    operands.arrays[0].store(at[0], operands.arrays[1].load(at[1]));
   }
 }
 
@@ -92,12 +92,13 @@ __device__ T evaluate_one_of(formula::List<Formulas...> /*list*/, FormulaId want
 
 // One kernel serves all formulas: its threads all take the same branch, and the library stays small.
 template <class T>
-__global__ void map_kernel(FormulaId wanted, const __grid_constant__ Walk<T, max_operands + 1> walk) {
-  for (const std::int64_t element : grid_share(walk.places.count)) {
-    const auto at = walk.places.of(element);
+__global__ void map_kernel(FormulaId wanted,
+                           const __grid_constant__ StridedOperands<T, max_operands + 1> operands) {
+  for (const std::int64_t element : grid_share(operands.offsets.count)) {
+    const auto at = operands.offsets.of(element);
     Operands<T> x;
-    for (std::size_t i = 0; i < max_operands; ++i) x[i] = walk.arrays[i + 1].load(at[i + 1]);
-    walk.arrays[0].store(at[0], evaluate_one_of(formula::All{}, wanted, x));
+    for (std::size_t i = 0; i < max_operands; ++i) x[i] = operands.arrays[i + 1].load(at[i + 1]);
+    operands.arrays[0].store(at[0], evaluate_one_of(formula::All{}, wanted, x));
   }
 }
 
@@ -126,7 +127,7 @@ __global__ void random_kernel(Draw draw, std::uint32_t keep_threshold, T* out, s
 
 void CudaBackend::copy(const View& out, const View& in) {
   with_type(out.dtype, [&]<class T>(T) {
-    launch(stream_, grid_over(out.numel), copy_kernel<T>, walk_over<T, 2>(out, std::array{&in}));
+    launch(stream_, grid_over(out.numel), copy_kernel<T>, strided_operands<T, 2>(out, std::array{&in}));
   });
 }
 
@@ -138,7 +139,7 @@ void CudaBackend::map(FormulaId formula, DType dtype, const View& out, std::span
   with_type(dtype, [&]<class T>(T) {
     if constexpr (!std::same_as<T, bool>) {
       launch(stream_, grid_over(out.numel), map_kernel<T>, formula,
-             walk_over<T, max_operands + 1>(out, inputs));
+             strided_operands<T, max_operands + 1>(out, inputs));
     }
   });
 }

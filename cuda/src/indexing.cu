@@ -6,8 +6,8 @@ namespace {
 // An `Indexing`, as kernels read it.
 template <class T>
 struct Pairs {
-  Places<3> places;  // in the dense array, the index and the table's first slice
-  T* dense;          // null where there are only indices to check
+  OffsetCalculator<3> offsets;  // in the dense array, the index and the table's first slice
+  T* dense;                     // null where there are only indices to check
   const std::int64_t* index;
   T* table;
   std::int64_t size;
@@ -19,7 +19,7 @@ Pairs<T> pairs_of(const Indexing& at) {
   // Indices into a table of empty rows pair no elements, but may still be out of range.
   const bool is_empty = at.dense.numel == 0;
   return {
-      .places = places_in<3>(is_empty ? at.index.shape : at.dense.shape, {&at.dense, &at.index, &at.first}),
+      .offsets = offsets_in<3>(is_empty ? at.index.shape : at.dense.shape, {&at.dense, &at.index, &at.first}),
       .dense = is_empty ? nullptr : at.dense.as<T>(),
       .index = at.index.as<std::int64_t>(),
       .table = at.first.as<T>(),
@@ -30,8 +30,8 @@ Pairs<T> pairs_of(const Indexing& at) {
 // Calls `move(in_dense, in_table)` on this thread's pairs. An index out of range has null for the second.
 template <class T, class Move>
 __device__ void for_each_pair(const Pairs<T>& pairs, IndexFault* fault, Move move) {
-  for (const std::int64_t element : grid_share(pairs.places.count)) {
-    const auto at = pairs.places.of(element);
+  for (const std::int64_t element : grid_share(pairs.offsets.count)) {
+    const auto at = pairs.offsets.of(element);
     const std::int64_t index = pairs.index[at[1]];
     const bool is_valid = in_range(index, pairs.size, fault);
     if (pairs.dense != nullptr)
@@ -123,14 +123,14 @@ __global__ void merge_kernel(const __grid_constant__ Lines lines, bool descendin
 void CudaBackend::gather(const Indexing& indexing) {
   with_type(indexing.dense.dtype, [&]<class T>(T) {
     const Pairs<T> pairs = pairs_of<T>(indexing);
-    launch(stream_, grid_over(pairs.places.count), gather_kernel<T>, pairs, stream_.fault());
+    launch(stream_, grid_over(pairs.offsets.count), gather_kernel<T>, pairs, stream_.fault());
   });
 }
 
 void CudaBackend::scatter(const Indexing& indexing, bool add) {
   with_type(indexing.dense.dtype, [&]<class T>(T) {
     const Pairs<T> pairs = pairs_of<T>(indexing);
-    launch(stream_, grid_over(pairs.places.count), scatter_kernel<T>, pairs, add, stream_.fault());
+    launch(stream_, grid_over(pairs.offsets.count), scatter_kernel<T>, pairs, add, stream_.fault());
   });
 }
 

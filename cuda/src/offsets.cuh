@@ -8,7 +8,7 @@ namespace weft::detail::cuda {
 // Several arrays over one shape. Its dims go from the innermost, and those that step evenly in every array
 // are merged, so that contiguous arrays need no division.
 template <std::size_t Arrays>
-struct Places {
+struct OffsetCalculator {
   std::int64_t count;
   int rank;
   std::array<std::int64_t, max_dims> sizes;
@@ -27,32 +27,32 @@ struct Places {
 
 // The views broadcast to the shape. Any that are null stay at 0.
 template <std::size_t Arrays>
-Places<Arrays> places_in(const Shape& shape, const std::array<const View*, Arrays>& views) {
-  Places<Arrays> places{};
-  places.count = shape.numel();
+OffsetCalculator<Arrays> offsets_in(const Shape& shape, const std::array<const View*, Arrays>& views) {
+  OffsetCalculator<Arrays> offsets{};
+  offsets.count = shape.numel();
   for (std::int64_t from_end = 1; from_end <= shape.size(); ++from_end) {
     const std::int64_t size = shape[shape.size() - from_end];
     if (size == 1) continue;
-    const int last = places.rank - 1;
-    bool merges = places.rank > 0;
+    const int last = offsets.rank - 1;
+    bool merges = offsets.rank > 0;
     for (std::size_t i = 0; i < Arrays && views[i] != nullptr; ++i) {
       const std::int64_t dim = views[i]->shape.size() - from_end;
       const std::int64_t stride = dim < 0 || views[i]->shape[dim] == 1 ? 0 : views[i]->strides[dim];
-      places.strides[i][places.rank] = stride;
-      merges = merges && stride == places.strides[i][last] * places.sizes[last];
+      offsets.strides[i][offsets.rank] = stride;
+      merges = merges && stride == offsets.strides[i][last] * offsets.sizes[last];
     }
     if (merges) {
-      places.sizes[last] *= size;
+      offsets.sizes[last] *= size;
     } else {
-      places.sizes[places.rank++] = size;
+      offsets.sizes[offsets.rank++] = size;
     }
   }
-  return places;
+  return offsets;
 }
 
 // Runs of evenly spaced elements: the things that a reduction, a scan or a sort works along.
 struct Lines {
-  Places<1> starts;
+  OffsetCalculator<1> starts;
   std::int64_t size;
   std::int64_t step;
 
@@ -65,7 +65,7 @@ struct Lines {
 inline Lines lines_along(const View& view, std::int64_t dim) {
   Shape others = view.shape;
   others[dim] = 1;
-  return {places_in<1>(others, {&view}), view.shape[dim], view.strides[dim]};
+  return {offsets_in<1>(others, {&view}), view.shape[dim], view.strides[dim]};
 }
 
 inline Lines lines_of(Extent extent) {

@@ -1,7 +1,8 @@
-// A recurrent layer's whole time loop in one launch. A team of blocks takes a few sequences through all their
-// steps. Each member owns some of the hidden units, and keeps their weights in its shared memory; each of its
-// threads holds the state of one unit in one sequence. The members meet once a step, to exchange what the
-// weights are multiplied by: the hidden states forward, and the gates' gradients backward.
+// A persistent RNN: a recurrent layer's whole time loop in one launch. A group of blocks takes a few
+// sequences through all their steps. Each member owns some of the hidden units, and keeps their weights in
+// its shared memory; each of its threads holds the state of one unit in one sequence. At a barrier in each
+// step the members exchange what the weights are multiplied by: the hidden states forward, and the gates'
+// gradients backward.
 #include "cuda/src/barrier.cuh"
 #include "cuda/src/units.cuh"
 
@@ -22,10 +23,10 @@ struct alignas(16) Quad {
 
 // How a layer is shared out. In each step, each block computes [slots, depth] @ [depth, 4 * quads].
 struct Split {
-  int teams;    // for each direction
-  int members;  // of a team
+  int groups;   // for each direction
+  int members;  // of a group
   int units;    // of a member
-  int slots;    // the sequences that a team runs at a time, a multiple of four
+  int slots;    // the sequences that a group runs at a time, a multiple of four
   int depth;
   int quads;
   int parts;  // of the depth, which different threads sum
@@ -37,28 +38,28 @@ struct Split {
   }
 };
 
-// A block's part in its team.
+// A block's part in its group.
 template <class T>
 class Member {
  public:
-  // `mailboxes` holds two messages for each team.
+  // `mailboxes` holds two messages for each group.
   __device__ Member(const Recurrence& layer, const Split& split, T* mailboxes, unsigned* counters)
       : layer_(layer),
         split_(split),
-        team_(static_cast<int>(blockIdx.x) / split.members),
+        group_(static_cast<int>(blockIdx.x) / split.members),
         rank_(static_cast<int>(blockIdx.x) % split.members),
         own_slot_(static_cast<int>(threadIdx.x) / split.units),
         own_unit_(static_cast<int>(threadIdx.x) % split.units),
         weights_(shared<Quad<T>>()),
         partials_(weights_ + split.depth * split.quads),
         message_(partials_ + split.slots * split.parts * split.quads),
-        mailboxes_(mailboxes + std::int64_t{2} * team_ * split.message_size()),
-        counter_(counters[team_]) {}
+        mailboxes_(mailboxes + std::int64_t{2} * group_ * split.message_size()),
+        counter_(counters[group_]) {}
 
-  // The first slot of each group of sequences that this team runs.
-  __device__ Steps groups() const {
-    return {std::int64_t{team_ % split_.teams} * split_.slots, std::int64_t{split_.teams} * split_.slots,
-            layer_.schedule.sequences};
+  // The first slot of each sub-batch that this group runs.
+  __device__ Steps sub_batches() const {
+    return {std::int64_t{group_ % split_.groups} * split_.slots, std::int64_t{split_.groups} * split_.slots,
+            layer_.batch.sequences};
   }
   __device__ Unit<T> unit(std::int64_t first_slot) const {
     return {layer_, direction(), first_slot + own_slot_,
@@ -85,7 +86,7 @@ class Member {
     }
   }
 
-  // Gives the team this thread's first `count` values, and multiplies those of all members by the weights.
+  // Gives the group this thread's first `count` values, and multiplies those of all members by the weights.
   __device__ void multiply(const PerGate<T>& values, int count) {
     T* mailbox = mailboxes_ + turn_ * split_.message_size();
     T* outbox = split_.members > 1 ? mailbox : reinterpret_cast<T*>(message_);
@@ -115,7 +116,7 @@ class Member {
   }
 
  private:
-  __device__ int direction() const { return team_ / split_.teams; }
+  __device__ int direction() const { return group_ / split_.groups; }
   __device__ int first_unit() const { return rank_ * split_.units; }
   __device__ bool has_unit() const {
     return own_slot_ < split_.slots && first_unit() + own_unit_ < layer_.hidden;
@@ -160,7 +161,7 @@ class Member {
 
   const Recurrence& layer_;
   const Split& split_;
-  int team_;
+  int group_;
   int rank_;
   int own_slot_;
   int own_unit_;
@@ -174,15 +175,15 @@ class Member {
 
 template <class T>
 __global__ void __launch_bounds__(most_threads, 1)
-    team_kernel(const __grid_constant__ Recurrence layer, const __grid_constant__ Split split, T* mailboxes,
-                unsigned* counters, RecurrenceResults results) {
+    persistent_kernel(const __grid_constant__ Recurrence layer, const __grid_constant__ Split split,
+                      T* mailboxes, unsigned* counters, RecurrenceResults results) {
   Member<T> member(layer, split, mailboxes, counters);
   member.load_weights(true);
-  for (const std::int64_t first_slot : member.groups()) {
+  for (const std::int64_t first_slot : member.sub_batches()) {
     const Unit<T> unit = member.unit(first_slot);
     const PerGate<T> bias = unit.load_bias();
     State<T> state = unit.load_state(layer.initial_h, layer.initial_c);
-    for (const std::int64_t step : Steps{0, 1, layer.schedule.length(first_slot)}) {
+    for (const std::int64_t step : Steps{0, 1, layer.batch.length(first_slot)}) {
       if (unit.is_cleared(step)) state = {};
       const PerGate<T> input = unit.load_input(step);
       member.multiply({state.h}, 1);
@@ -196,19 +197,19 @@ __global__ void __launch_bounds__(most_threads, 1)
 
 template <class T>
 __global__ void __launch_bounds__(most_threads, 1)
-    team_backward_kernel(const __grid_constant__ Recurrence layer, const __grid_constant__ Split split,
-                         T* mailboxes, unsigned* counters,
-                         const __grid_constant__ RecurrenceGradients gradients) {
+    persistent_backward_kernel(const __grid_constant__ Recurrence layer, const __grid_constant__ Split split,
+                               T* mailboxes, unsigned* counters,
+                               const __grid_constant__ RecurrenceGradients gradients) {
   Member<T> member(layer, split, mailboxes, counters);
   member.load_weights(false);
-  for (const std::int64_t first_slot : member.groups()) {
+  for (const std::int64_t first_slot : member.sub_batches()) {
     const Unit<T> unit = member.unit(first_slot);
     State<T> grad = unit.load_state(gradients.results.final_h, gradients.results.final_c);
-    const std::int64_t last = layer.schedule.length(first_slot) - 1;
-    Trace<T> trace = unit.load_trace(last, gradients);
+    const std::int64_t last = layer.batch.length(first_slot) - 1;
+    Activations<T> kept = unit.load_activations(last, gradients);
     for (std::int64_t step = last; step >= 0; --step) {
-      const PerGate<T> grads = unit.has(step) ? unit.backward(step, trace, grad, gradients) : PerGate<T>{};
-      trace = unit.load_trace(step - 1, gradients);
+      const PerGate<T> grads = unit.has(step) ? unit.backward(step, kept, grad, gradients) : PerGate<T>{};
+      kept = unit.load_activations(step - 1, gradients);
       if (step > 0 || gradients.initial_h != nullptr) {
         member.multiply(grads, static_cast<int>(gate_count(layer.cell)));
         if (unit.has(step)) grad.h += member.result(0);
@@ -220,16 +221,16 @@ __global__ void __launch_bounds__(most_threads, 1)
 }
 
 // Microseconds for a time step, from a prototype of both designs on an H200.
-double time_in_teams(const Recurrence& layer, const Split& split) {
-  const std::int64_t rounds = divide_up(layer.schedule.sequences, std::int64_t{split.teams} * split.slots);
-  const double meeting = split.members == 1 ? 0 : 1.1 + split.message_size() / 16e3;
+double time_persistent(const Recurrence& layer, const Split& split) {
+  const std::int64_t rounds = divide_up(layer.batch.sequences, std::int64_t{split.groups} * split.slots);
+  const double barrier = split.members == 1 ? 0 : 1.1 + split.message_size() / 16e3;
   const double multiplying = split.message_size() * (split.quads * quad / 100e3);
-  return static_cast<double>(rounds) * (0.7 + meeting + multiplying);
+  return static_cast<double>(rounds) * (0.7 + barrier + multiplying);
 }
 
 double time_by_steps(const Recurrence& layer, int multiprocessors) {
   const std::int64_t weights = layer.direction_count * gate_count(layer.cell) * layer.hidden * layer.hidden;
-  return 12 + static_cast<double>(layer.schedule.sequences) * static_cast<double>(weights) /
+  return 12 + static_cast<double>(layer.batch.sequences) * static_cast<double>(weights) /
                   (multiprocessors * 160e3);
 }
 
@@ -237,8 +238,7 @@ double time_by_steps(const Recurrence& layer, int multiprocessors) {
 template <class T>
 std::optional<Split> best_split(const Stream& stream, const Recurrence& layer, bool is_forward) {
   const int blocks = stream.multiprocessors() / static_cast<int>(layer.direction_count);
-  if (layer.schedule.sequences == 0 || layer.hidden == 0 || layer.hidden > stream.max_shared_bytes())
-    return {};
+  if (layer.batch.sequences == 0 || layer.hidden == 0 || layer.hidden > stream.max_shared_bytes()) return {};
   const int hidden = static_cast<int>(layer.hidden);
   const int gates = static_cast<int>(gate_count(layer.cell));
 
@@ -251,12 +251,12 @@ std::optional<Split> best_split(const Stream& stream, const Recurrence& layer, b
     split.depth = is_forward ? hidden : gates * hidden;
     split.quads = divide_up(is_forward ? gates * split.units : split.units, quad);
     for (split.slots = quad; split.slots * split.units <= most_threads; split.slots *= 2) {
-      const std::int64_t groups = divide_up(layer.schedule.sequences, split.slots);
-      split.teams = static_cast<int>(std::min<std::int64_t>(groups, blocks / split.members));
+      const std::int64_t sub_batches = divide_up(layer.batch.sequences, split.slots);
+      split.groups = static_cast<int>(std::min<std::int64_t>(sub_batches, blocks / split.members));
       split.parts =
           std::min<int>(block_threads / (split.slots / quad * split.quads), divide_up(split.depth, 8));
       if (split.shared_elements() > stream.max_shared_bytes() / sizeof(T)) break;
-      if (const double time = time_in_teams(layer, split); time < best_time) {
+      if (const double time = time_persistent(layer, split); time < best_time) {
         best = split;
         best_time = time;
       }
@@ -266,29 +266,30 @@ std::optional<Split> best_split(const Stream& stream, const Recurrence& layer, b
 }
 
 template <class T, class Arrays>
-bool launch_teams(Stream& stream, const Recurrence& layer, const Arrays& arrays,
-                  void (*kernel)(Recurrence, Split, T*, unsigned*, Arrays)) {
+bool launch_persistent(Stream& stream, const Recurrence& layer, const Arrays& arrays,
+                       void (*kernel)(Recurrence, Split, T*, unsigned*, Arrays)) {
   const std::optional<Split> split = best_split<T>(stream, layer, std::same_as<Arrays, RecurrenceResults>);
   if (!split) return false;
-  const std::int64_t teams = layer.direction_count * split->teams;
+  const std::int64_t groups = layer.direction_count * split->groups;
   const int threads = std::max(split->tasks(), split->slots * split->units);
-  const Grid grid{.blocks = teams * split->members,
+  const Grid grid{.blocks = groups * split->members,
                   .threads = static_cast<int>(divide_up(threads, warp_threads)) * warp_threads,
                   .shared_bytes = split->shared_elements() * sizeof(T)};
-  const Scratch<T> mailboxes(stream, 2 * teams * split->message_size());
-  return launch_together(stream, grid, kernel, layer, *split, mailboxes.data(), stream.counters(), arrays);
+  const Scratch<T> mailboxes(stream, 2 * groups * split->message_size());
+  return launch_cooperative(stream, grid, kernel, layer, *split, mailboxes.data(), stream.counters(), arrays);
 }
 
 }  // namespace
 
-bool run_in_teams(Stream& stream, const Recurrence& layer, const RecurrenceResults& results) {
-  return with_float_type(layer.dtype,
-                         [&]<class T>(T) { return launch_teams(stream, layer, results, team_kernel<T>); });
+bool run_persistent(Stream& stream, const Recurrence& layer, const RecurrenceResults& results) {
+  return with_float_type(layer.dtype, [&]<class T>(T) {
+    return launch_persistent(stream, layer, results, persistent_kernel<T>);
+  });
 }
 
-bool run_in_teams(Stream& stream, const Recurrence& layer, const RecurrenceGradients& gradients) {
+bool run_persistent(Stream& stream, const Recurrence& layer, const RecurrenceGradients& gradients) {
   return with_float_type(layer.dtype, [&]<class T>(T) {
-    return launch_teams(stream, layer, gradients, team_backward_kernel<T>);
+    return launch_persistent(stream, layer, gradients, persistent_backward_kernel<T>);
   });
 }
 

@@ -36,7 +36,7 @@ __device__ void for_units(const Recurrence& layer, std::int64_t slots, Function 
   for (const std::int64_t item : grid_share(unit_count(layer, slots))) {
     const auto [line, column] = divide(item, layer.hidden);
     const auto [direction, slot] = divide(line, slots);
-    const std::int64_t row = direction * layer.schedule.sequences + slot;
+    const std::int64_t row = direction * layer.batch.sequences + slot;
     function(Unit<T>(layer, static_cast<int>(direction), slot, column), row, row * layer.hidden + column);
   }
 }
@@ -50,10 +50,9 @@ __global__ void begin_kernel(const __grid_constant__ Recurrence layer, Arrays<T>
     T* gathered = arrays.weights + direction * weight_count(layer);
     for (const std::int64_t i : grid_share(weight_count(layer))) gathered[i] = own[i];
   }
-  for_units<T>(layer, layer.schedule.sequences,
-               [&](const Unit<T>& unit, std::int64_t /*row*/, std::int64_t at) {
-                 arrays.store(at, unit.is_cleared(first_step) ? State<T>{} : unit.load_state(h, c));
-               });
+  for_units<T>(layer, layer.batch.sequences, [&](const Unit<T>& unit, std::int64_t /*row*/, std::int64_t at) {
+    arrays.store(at, unit.is_cleared(first_step) ? State<T>{} : unit.load_state(h, c));
+  });
 }
 
 template <class T>
@@ -76,7 +75,7 @@ __global__ void step_backward_kernel(const __grid_constant__ Recurrence layer, A
                                      const __grid_constant__ RecurrenceGradients gradients) {
   for_units<T>(layer, running, [&](const Unit<T>& unit, std::int64_t row, std::int64_t at) {
     State<T> grad = arrays.load(at);
-    const PerGate<T> grads = unit.backward(step, unit.load_trace(step, gradients), grad, gradients);
+    const PerGate<T> grads = unit.backward(step, unit.load_activations(step, gradients), grad, gradients);
     const bool is_cleared = unit.is_cleared(step);
     arrays.store(at, is_cleared ? State<T>{} : grad);
     unit.store_gates(arrays.gates, row, is_cleared ? PerGate<T>{} : grads);
@@ -85,32 +84,31 @@ __global__ void step_backward_kernel(const __grid_constant__ Recurrence layer, A
 
 template <class T>
 __global__ void end_kernel(const __grid_constant__ Recurrence layer, Arrays<T> arrays, void* h, void* c) {
-  for_units<T>(layer, layer.schedule.sequences,
-               [&](const Unit<T>& unit, std::int64_t /*row*/, std::int64_t at) {
-                 unit.store_state(h, c, arrays.load(at));
-               });
+  for_units<T>(layer, layer.batch.sequences, [&](const Unit<T>& unit, std::int64_t /*row*/, std::int64_t at) {
+    unit.store_state(h, c, arrays.load(at));
+  });
 }
 
-// A layer whose schedule is in device memory, but for its batch sizes, which only the host reads.
+// A layer whose batch has its tables in device memory, but for `batch_sizes`, which only the host reads.
 struct Uploaded {
   Uploaded(Tables& tables, const Recurrence& on_host) : layer(on_host) {
-    Schedule& schedule = layer.schedule;
-    if (schedule.offsets == nullptr) return;
-    table = tables.get({std::as_bytes(std::span(schedule.offsets, schedule.sequences + 1)),
-                        std::as_bytes(std::span(schedule.order, schedule.sequences))});
-    schedule.offsets = table.part<std::int64_t>(0);
-    schedule.order = table.part<std::int64_t>(1);
+    RecurrentBatch& batch = layer.batch;
+    if (batch.offsets == nullptr) return;
+    table = tables.get({std::as_bytes(std::span(batch.offsets, batch.sequences + 1)),
+                        std::as_bytes(std::span(batch.order, batch.sequences))});
+    batch.offsets = table.part<std::int64_t>(0);
+    batch.order = table.part<std::int64_t>(1);
   }
 
   Recurrence layer;
   DeviceTable table;
 };
 
-// The device memory of one pass.
+// The device memory of one pass, forward or backward.
 template <class T>
-class Pass {
+class StepMemory {
  public:
-  Pass(Stream& stream, const Recurrence& layer)
+  StepMemory(Stream& stream, const Recurrence& layer)
       : layer_(layer),
         h_(stream, units()),
         c_(stream, units()),
@@ -118,7 +116,7 @@ class Pass {
         weights_(stream, layer.direction_count * weight_count(layer)) {}
 
   Arrays<T> arrays() const { return {h_.data(), c_.data(), gates_.data(), weights_.data()}; }
-  std::int64_t units() const { return unit_count(layer_, layer_.schedule.sequences); }
+  std::int64_t units() const { return unit_count(layer_, layer_.batch.sequences); }
   Grid first_grid() const { return grid_over(std::max(units(), weight_count(layer_))); }
 
   // gates = h @ weights^T
@@ -149,7 +147,7 @@ class Pass {
  private:
   std::int64_t gate_width() const { return gate_count(layer_.cell) * layer_.hidden; }
   Matrix by_slot(const Scratch<T>& rows, std::int64_t width) const {
-    return {rows.data(), width, 1, layer_.schedule.sequences * width};
+    return {rows.data(), width, 1, layer_.batch.sequences * width};
   }
 
   const Recurrence& layer_;
@@ -165,19 +163,19 @@ bool CudaBackend::recurrence(const Recurrence& on_host, const RecurrenceResults&
   if (on_host.proj_size > 0) return false;
   const Uploaded uploaded(tables_, on_host);
   const Recurrence& layer = uploaded.layer;
-  if (run_in_teams(stream_, layer, results)) return true;
+  if (run_persistent(stream_, layer, results)) return true;
 
   with_float_type(layer.dtype, [&]<class T>(T) {
-    const Pass<T> pass(stream_, layer);
-    launch(stream_, pass.first_grid(), begin_kernel<T>, layer, pass.arrays(), layer.initial_h,
+    const StepMemory<T> memory(stream_, layer);
+    launch(stream_, memory.first_grid(), begin_kernel<T>, layer, memory.arrays(), layer.initial_h,
            layer.initial_c, 0);
-    for (std::int64_t step = 0; step < layer.schedule.steps; ++step) {
-      const std::int64_t running = layer.schedule.running(step);
-      matmul(pass.forward_product(running));
-      launch(stream_, grid_over(unit_count(layer, running)), step_kernel<T>, layer, pass.arrays(), step,
+    for (std::int64_t step = 0; step < layer.batch.steps; ++step) {
+      const std::int64_t running = layer.batch.running(step);
+      matmul(memory.forward_product(running));
+      launch(stream_, grid_over(unit_count(layer, running)), step_kernel<T>, layer, memory.arrays(), step,
              running, results.output);
     }
-    launch(stream_, grid_over(pass.units()), end_kernel<T>, layer, pass.arrays(), results.final_h,
+    launch(stream_, grid_over(memory.units()), end_kernel<T>, layer, memory.arrays(), results.final_h,
            results.final_c);
   });
   return true;
@@ -186,21 +184,21 @@ bool CudaBackend::recurrence(const Recurrence& on_host, const RecurrenceResults&
 void CudaBackend::recurrence_backward(const Recurrence& on_host, const RecurrenceGradients& gradients) {
   const Uploaded uploaded(tables_, on_host);
   const Recurrence& layer = uploaded.layer;
-  if (run_in_teams(stream_, layer, gradients)) return;
+  if (run_persistent(stream_, layer, gradients)) return;
 
   with_float_type(layer.dtype, [&]<class T>(T) {
     constexpr std::int64_t no_step = -1;
-    const Pass<T> pass(stream_, layer);
-    launch(stream_, pass.first_grid(), begin_kernel<T>, layer, pass.arrays(), gradients.results.final_h,
+    const StepMemory<T> memory(stream_, layer);
+    launch(stream_, memory.first_grid(), begin_kernel<T>, layer, memory.arrays(), gradients.results.final_h,
            gradients.results.final_c, no_step);
-    for (std::int64_t step = layer.schedule.steps - 1; step >= 0; --step) {
-      const std::int64_t running = layer.schedule.running(step);
-      launch(stream_, grid_over(unit_count(layer, running)), step_backward_kernel<T>, layer, pass.arrays(),
+    for (std::int64_t step = layer.batch.steps - 1; step >= 0; --step) {
+      const std::int64_t running = layer.batch.running(step);
+      launch(stream_, grid_over(unit_count(layer, running)), step_backward_kernel<T>, layer, memory.arrays(),
              step, running, gradients);
-      if (step > 0 || gradients.initial_h != nullptr) matmul(pass.backward_product(running));
+      if (step > 0 || gradients.initial_h != nullptr) matmul(memory.backward_product(running));
     }
     if (gradients.initial_h == nullptr && gradients.initial_c == nullptr) return;
-    launch(stream_, grid_over(pass.units()), end_kernel<T>, layer, pass.arrays(), gradients.initial_h,
+    launch(stream_, grid_over(memory.units()), end_kernel<T>, layer, memory.arrays(), gradients.initial_h,
            gradients.initial_c);
   });
 }

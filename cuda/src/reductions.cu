@@ -4,20 +4,20 @@
 namespace weft::detail::cuda {
 namespace {
 
-// A block works on several lines at once, with a team of threads for each.
-struct Teams {
+// A block works on several lines at once, `count` of them, with `members` threads for each.
+struct LineSharing {
   int count;
   int members;
   bool interleaved;  // neighbouring threads take neighbouring lines, so that their reads are side by side
 
-  __device__ int team() const { return interleaved ? threadIdx.x % count : threadIdx.x / members; }
+  __device__ int line() const { return interleaved ? threadIdx.x % count : threadIdx.x / members; }
   __device__ int member() const { return interleaved ? threadIdx.x / count : threadIdx.x % members; }
   __device__ int thread_of(int member) const {
-    return interleaved ? member * count + team() : team() * members + member;
+    return interleaved ? member * count + line() : line() * members + member;
   }
 };
 
-Teams teams_for(const Lines& lines) {
+LineSharing sharing_for(const Lines& lines) {
   const bool interleaved = lines.are_side_by_side();
   const int fewest = interleaved ? power_of_two(lines.count(), 1, warp_threads) : 1;
   const int members = power_of_two(lines.size / 4, 1, block_threads / fewest);
@@ -61,25 +61,25 @@ struct Partials {
 
 // Cuts each line into `pieces`, and folds them into [pieces, lines].
 template <class T, class In>
-__global__ void fold_kernel(Fold fold, const __grid_constant__ Lines lines, std::int64_t pieces, Teams teams,
-                            Partials<T> out, Partials<const In> in) {
+__global__ void fold_kernel(Fold fold, const __grid_constant__ Lines lines, std::int64_t pieces,
+                            LineSharing sharing, Partials<T> out, Partials<const In> in) {
   Partial<T>* partials = shared<Partial<T>>();
-  const int member = teams.member();
-  for (const std::int64_t task : block_share(divide_up(lines.count(), teams.count) * pieces)) {
+  const int member = sharing.member();
+  for (const std::int64_t task : block_share(divide_up(lines.count(), sharing.count) * pieces)) {
     const auto [group, piece] = divide(task, pieces);
-    const std::int64_t line = group * teams.count + teams.team();
+    const std::int64_t line = group * sharing.count + sharing.line();
     const std::int64_t start = lines.start(line);
     const std::int64_t size = line < lines.count() ? lines.size : 0;
 
     Partial<T> own{static_cast<T>(fold == Fold::prod), Partial<T>::nowhere};
-    for (const std::int64_t i : Steps{piece * teams.members + member, pieces * teams.members, size}) {
+    for (const std::int64_t i : Steps{piece * sharing.members + member, pieces * sharing.members, size}) {
       const std::int64_t at = start + i * lines.step;
       own = combine(fold, own, {in.values[at], in.positions != nullptr ? in.positions[at] : i});
     }
-    for (int half = teams.members / 2; half > 0; half /= 2) {
+    for (int half = sharing.members / 2; half > 0; half /= 2) {
       if (member >= half && member < 2 * half) partials[threadIdx.x] = own;
       __syncthreads();  // the upper half has written
-      if (member < half) own = combine(fold, own, partials[teams.thread_of(member + half)]);
+      if (member < half) own = combine(fold, own, partials[sharing.thread_of(member + half)]);
     }
     __syncthreads();  // before the next task writes
 
@@ -107,25 +107,25 @@ void fold_lines(Stream& stream, Fold fold, const Lines& lines, Partials<T> out, 
       });
     }
   }
-  const Teams teams = teams_for(lines);
-  const std::int64_t groups = divide_up(lines.count(), teams.count);
-  const int threads = teams.count * teams.members;
+  const LineSharing sharing = sharing_for(lines);
+  const std::int64_t groups = divide_up(lines.count(), sharing.count);
+  const int threads = sharing.count * sharing.members;
 
   // A few long lines would leave most of the device idle, so they are folded in pieces first.
   constexpr std::int64_t items_per_thread = 64;
   const std::int64_t most_pieces =
-      std::min(lines.size / (items_per_thread * teams.members), stream.max_blocks() / groups);
+      std::min(lines.size / (items_per_thread * sharing.members), stream.max_blocks() / groups);
   const std::int64_t pieces = std::max<std::int64_t>(most_pieces, 1);
   const Grid grid{
       .blocks = groups * pieces, .threads = threads, .shared_bytes = threads * sizeof(Partial<T>)};
   if (pieces == 1) {
-    launch(stream, grid, fold_kernel<T, In>, fold, lines, pieces, teams, out, in);
+    launch(stream, grid, fold_kernel<T, In>, fold, lines, pieces, sharing, out, in);
     return;
   }
 
   const Scratch<T> values(stream, pieces * lines.count());
   const Scratch<std::int64_t> positions(stream, out.positions != nullptr ? pieces * lines.count() : 0);
-  launch(stream, grid, fold_kernel<T, In>, fold, lines, pieces, teams,
+  launch(stream, grid, fold_kernel<T, In>, fold, lines, pieces, sharing,
          Partials<T>{values.data(), positions.data()}, in);
   const Lines rest = lines_of({.size = pieces, .inner = lines.count()});
   fold_lines<T, T>(stream, fold, rest, out, {values.data(), positions.data()});
@@ -134,23 +134,23 @@ void fold_lines(Stream& stream, Fold fold, const Lines& lines, Partials<T> out, 
 template <class T>
 using Total = std::conditional_t<std::is_floating_point_v<T>, double, T>;
 
-// Each member takes one stretch of its line, and starts from the totals of the stretches before.
+// Each member takes one piece of its line, and starts from the totals of the pieces before.
 template <class T>
-__global__ void cumsum_kernel(const __grid_constant__ Lines lines, Teams teams, T* out, const T* in) {
+__global__ void cumsum_kernel(const __grid_constant__ Lines lines, LineSharing sharing, T* out, const T* in) {
   Total<T>* totals = shared<Total<T>>();
-  const std::int64_t stretch = divide_up(lines.size, teams.members);
-  for (const std::int64_t group : block_share(divide_up(lines.count(), teams.count))) {
-    const std::int64_t line = group * teams.count + teams.team();
+  const std::int64_t piece = divide_up(lines.size, sharing.members);
+  for (const std::int64_t group : block_share(divide_up(lines.count(), sharing.count))) {
+    const std::int64_t line = group * sharing.count + sharing.line();
     const std::int64_t start = lines.start(line);
-    const std::int64_t first = teams.member() * stretch;
-    const Steps own{first, 1, line < lines.count() ? std::min(first + stretch, lines.size) : 0};
+    const std::int64_t first = sharing.member() * piece;
+    const Steps own{first, 1, line < lines.count() ? std::min(first + piece, lines.size) : 0};
 
     Total<T> total = 0;
     for (const std::int64_t i : own) total += in[start + i * lines.step];
     totals[threadIdx.x] = total;
     __syncthreads();
     total = 0;
-    for (int member = 0; member < teams.member(); ++member) total += totals[teams.thread_of(member)];
+    for (int member = 0; member < sharing.member(); ++member) total += totals[sharing.thread_of(member)];
     __syncthreads();
 
     for (const std::int64_t i : own) {
@@ -179,11 +179,11 @@ void CudaBackend::arg_reduce(Fold fold, const View& out, const View& in, std::in
 
 void CudaBackend::cumsum(DType dtype, Extent extent, void* out, const void* in) {
   const Lines lines = lines_of(extent);
-  const Teams teams = teams_for(lines);
-  const int threads = teams.count * teams.members;
-  const Grid grid{divide_up(lines.count(), teams.count), threads, threads * sizeof(double)};
+  const LineSharing sharing = sharing_for(lines);
+  const int threads = sharing.count * sharing.members;
+  const Grid grid{divide_up(lines.count(), sharing.count), threads, threads * sizeof(double)};
   with_type(dtype, [&]<class T>(T) {
-    if constexpr (!std::same_as<T, bool>) launch(stream_, grid, cumsum_kernel<T>, lines, teams, out, in);
+    if constexpr (!std::same_as<T, bool>) launch(stream_, grid, cumsum_kernel<T>, lines, sharing, out, in);
   });
 }
 

@@ -123,16 +123,16 @@ __global__ void norm_backward_kernel(Norm norm, NormGradients gradients, ColumnS
       return grad(row, column) * element_or<T>(norm.weight, column, 1);
     };
     T shift = 0;
-    T stretch = 0;
+    T slope = 0;
     for (const std::int64_t column : lane_share(width)) {
       shift += weighted(column);
-      stretch += weighted(column) * normal(row, column);
+      slope += weighted(column) * normal(row, column);
     }
     shift = norm.centered ? warp_reduce(shift, Sum{}) / width : 0;
-    stretch = warp_reduce(stretch, Sum{}) / width;
+    slope = warp_reduce(slope, Sum{}) / width;
     T* out = static_cast<T*>(gradients.input) + row * width;
     for (const std::int64_t column : lane_share(width)) {
-      const T own = statistics[2 * row + 1] * (weighted(column) - shift - normal(row, column) * stretch);
+      const T own = statistics[2 * row + 1] * (weighted(column) - shift - normal(row, column) * slope);
       out[column] = gradients.adds_to_input ? out[column] + own : own;
     }
   }

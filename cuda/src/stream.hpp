@@ -42,7 +42,7 @@ class Stream {
 
   IndexFault* fault() const { return fault_; }
 
-  // `max_blocks()` counters at which the blocks of a kernel meet. See barrier.cuh.
+  // `max_blocks()` counters for barriers among the blocks of a kernel. See barrier.cuh.
   unsigned* counters() const { return counters_; }
 
   Block allocate(std::size_t bytes);

@@ -30,11 +30,11 @@ struct Panel {
   std::int64_t stride;
   std::int64_t width;
   int rows;
-  const std::int64_t* places = nullptr;  // of the rows, where they do not follow each other
+  const std::int64_t* row_indices = nullptr;  // of the rows, where they do not follow each other
 
   __device__ bool has(int row, std::int64_t column) const { return row < rows && column < width; }
   __device__ T& at(int row, std::int64_t column) const {
-    return data[element_or<std::int64_t>(places, row, row) * stride + column];
+    return data[element_or<std::int64_t>(row_indices, row, row) * stride + column];
   }
   __device__ int columns_from(std::int64_t first) const {
     return static_cast<int>(std::min(width - first, std::int64_t{tile_size}));

@@ -22,15 +22,15 @@ struct State {
 
 // What a backward step reads from memory.
 template <class T>
-struct Trace {
+struct Activations {
   PerGate<T> gates{};
   T memory = 0;
   T previous = 0;
   T grad_output = 0;
 };
 
-// The layer's schedule must be in device memory. Loads are apart from the steps, so that they can start
-// early.
+// The tables of the layer's batch must be in device memory. Loads are apart from the steps, so that they can
+// start early.
 template <class T>
 class Unit {
   using V = Single<T>;
@@ -43,12 +43,12 @@ class Unit {
         direction_(direction),
         slot_(slot),
         column_(column) {
-    const Schedule& schedule = layer.schedule;
-    if (slot >= schedule.sequences || column >= layer.hidden) return;
-    in_states_ = (direction * schedule.sequences + schedule.sequence(slot)) * layer.hidden + column;
-    length_ = schedule.length(slot);
-    first_row_ = schedule.row(slot, 0, direction == 1);
-    row_step_ = schedule.row(slot, 1, direction == 1) - first_row_;
+    const RecurrentBatch& batch = layer.batch;
+    if (slot >= batch.sequences || column >= layer.hidden) return;
+    in_states_ = (direction * batch.sequences + batch.sequence(slot)) * layer.hidden + column;
+    length_ = batch.length(slot);
+    first_row_ = batch.row(slot, 0, direction == 1);
+    row_step_ = batch.row(slot, 1, direction == 1) - first_row_;
   }
 
   __device__ bool has(std::int64_t step) const { return step >= 0 && step < length_; }
@@ -95,17 +95,17 @@ class Unit {
   __device__ void forward(std::int64_t step, const PerGate<T>& input, const PerGate<T>& hidden,
                           State<T>& state, void* output) const {
     const auto sum = [&](int gate) -> V { return input[gate] + hidden[gate]; };
-    store_if_wanted(own_.previous, in_trace(step), state.h);
+    store_if_wanted(own_.previous, in_activations(step), state.h);
     PerGate<T> gates{};
     if (is(Cell::lstm)) {
       const auto opened = formula::lstm_gates<V>({sum(0), sum(1), sum(2), sum(3)});
-      store_if_wanted(own_.memory, in_trace(step), state.c);
+      store_if_wanted(own_.memory, in_activations(step), state.c);
       state.c = formula::lstm_cell_state<V>(opened, state.c).value;
       state.h = formula::lstm_hidden_state<V>(opened, state.c).value;
       gates = values_of(opened);
     } else if (is(Cell::gru)) {
       const auto opened = formula::gru_gates<V>(gru_gates(input), gru_gates(hidden));
-      store_if_wanted(own_.memory, in_trace(step), hidden[2]);
+      store_if_wanted(own_.memory, in_activations(step), hidden[2]);
       state.h = formula::gru_hidden_state<V>(opened, state.h).value;
       gates = values_of(opened);
     } else {
@@ -116,29 +116,29 @@ class Unit {
     store_if_wanted(output, in_output(step), state.h);
   }
 
-  __device__ Trace<T> load_trace(std::int64_t step, const RecurrenceGradients& gradients) const {
+  __device__ Activations<T> load_activations(std::int64_t step, const RecurrenceGradients& gradients) const {
     if (!has(step)) return {};
     return {.gates = load_gates(own_.gates, row(step)),
-            .memory = element_or<T>(own_.memory, in_trace(step), 0),
-            .previous = is(Cell::gru) ? element_or<T>(own_.previous, in_trace(step), 0) : 0,
+            .memory = element_or<T>(own_.memory, in_activations(step), 0),
+            .previous = is(Cell::gru) ? element_or<T>(own_.previous, in_activations(step), 0) : 0,
             .grad_output = element_or<T>(gradients.results.output, in_output(step), 0)};
   }
 
   // Gives the gradient of the hidden state's projection. Leaves in `grad` what reaches the step before
   // without passing the weights.
-  __device__ PerGate<T> backward(std::int64_t step, const Trace<T>& trace, State<T>& grad,
+  __device__ PerGate<T> backward(std::int64_t step, const Activations<T>& kept, State<T>& grad,
                                  const RecurrenceGradients& gradients) const {
     const RecurrenceGradients::Direction& wanted = gradients.directions[direction_];
-    const PerGate<T>& gates = trace.gates;
-    V grad_h = grad.h + trace.grad_output;
+    const PerGate<T>& gates = kept.gates;
+    V grad_h = grad.h + kept.grad_output;
     PerGate<T> grads{};
     if (is(Cell::lstm)) {
       V grad_c = grad.c;
       grads = values_of(
-          formula::lstm_backward<V>({gates[0], gates[1], gates[2], gates[3]}, trace.memory, grad_h, grad_c));
+          formula::lstm_backward<V>({gates[0], gates[1], gates[2], gates[3]}, kept.memory, grad_h, grad_c));
       grad.c = grad_c.value;
     } else if (is(Cell::gru)) {
-      grads = values_of(formula::gru_backward<V>(gru_gates(gates), trace.memory, trace.previous, grad_h));
+      grads = values_of(formula::gru_backward<V>(gru_gates(gates), kept.memory, kept.previous, grad_h));
     } else {
       const V h = gates[0];
       grads[0] =
@@ -156,7 +156,9 @@ class Unit {
  private:
   __device__ bool is(Cell cell) const { return layer_.cell == cell; }
   __device__ std::int64_t row(std::int64_t step) const { return first_row_ + step * row_step_; }
-  __device__ std::int64_t in_trace(std::int64_t step) const { return row(step) * layer_.hidden + column_; }
+  __device__ std::int64_t in_activations(std::int64_t step) const {
+    return row(step) * layer_.hidden + column_;
+  }
   __device__ std::int64_t in_output(std::int64_t step) const {
     return (row(step) * layer_.direction_count + direction_) * layer_.hidden + column_;
   }
@@ -188,8 +190,9 @@ class Unit {
   std::int64_t row_step_ = 0;
 };
 
-// persistent_rnn.cu: the whole time loop in one launch. False where the steps are quicker, or no team fits.
-bool run_in_teams(Stream& stream, const Recurrence& layer, const RecurrenceResults& results);
-bool run_in_teams(Stream& stream, const Recurrence& layer, const RecurrenceGradients& gradients);
+// persistent_rnn.cu: the whole time loop in one launch. False where a launch for each step is quicker, or the
+// weights do not fit.
+bool run_persistent(Stream& stream, const Recurrence& layer, const RecurrenceResults& results);
+bool run_persistent(Stream& stream, const Recurrence& layer, const RecurrenceGradients& gradients);
 
 }  // namespace weft::detail::cuda

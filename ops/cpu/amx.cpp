@@ -63,7 +63,7 @@ void store_sums(const Product& product, std::int64_t left) {
 }
 
 // Sums over the depth from `begin` to `end`, which `step` divides.
-void multiply_stretch(const Product& product, std::int64_t begin, std::int64_t end, std::int64_t step) {
+void multiply_depth_range(const Product& product, std::int64_t begin, std::int64_t end, std::int64_t step) {
   shape_tiles(static_cast<std::uint8_t>(product.rows), static_cast<std::uint8_t>(step));
   for (std::int64_t panel = 0; panel < product.panels; ++panel) {
     const std::int64_t left = panel * panel_width;
@@ -79,10 +79,10 @@ void multiply_stretch(const Product& product, std::int64_t begin, std::int64_t e
 
 void multiply(Product product) {
   const std::int64_t rest = product.depth % tile_depth;
-  multiply_stretch(product, 0, product.depth - rest, tile_depth);
+  multiply_depth_range(product, 0, product.depth - rest, tile_depth);
   product.addend = product.out;
   product.addend_stride = product.out_stride;
-  if (rest > 0) multiply_stretch(product, product.depth - rest, product.depth, rest);
+  if (rest > 0) multiply_depth_range(product, product.depth - rest, product.depth, rest);
   asm volatile("tilerelease");  // or each switch of threads would save the tiles
 }
 

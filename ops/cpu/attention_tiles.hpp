@@ -34,7 +34,7 @@ class AttentionTiles {
   };
 
   // Some of the tiles that read one key head of one sequence.
-  struct Run {
+  struct WorkItem {
     std::int64_t sequence = 0;
     std::int64_t key_head = 0;
     Range tiles{};
@@ -77,16 +77,16 @@ class AttentionTiles {
     return {key_head * group_ + index / count, queries, keys};
   }
 
-  // A task's runs cost about as much as another's. Only the first may start in the middle of a key head.
+  // A task's items cost about as much as another's. Only the first may start in the middle of a key head.
   template <class Body>
-  void for_each_run(std::int64_t task, const Body& body) const {
+  void for_each_item(std::int64_t task, const Body& body) const {
     const Range own = share(total_, task, tasks_);
     std::int64_t spent = 0;
     for (std::int64_t sequence = 0; sequence < std::ssize(costs_); ++sequence) {
       for (std::int64_t head = 0; head < problem_.key_heads; ++head, spent += costs_[sequence]) {
         if (spent >= own.end || spent + costs_[sequence] <= own.begin) continue;
         const Range tiles{tiles_within(sequence, own.begin - spent), tiles_within(sequence, own.end - spent)};
-        if (tiles.size() > 0) body(Run{sequence, head, tiles});
+        if (tiles.size() > 0) body(WorkItem{sequence, head, tiles});
       }
     }
   }

@@ -1,4 +1,4 @@
-// How a step of decoding cuts its keys into stretches. Sequences that start with the same rows of a cache, as
+// How a step of decoding cuts its keys into splits. Sequences that start with the same rows of a cache, as
 // the beams of a prompt do, read those rows together.
 #pragma once
 
@@ -9,7 +9,7 @@
 
 namespace weft::detail::cpu {
 
-class AttentionStretches {
+class KeySplits {
  public:
   static constexpr std::int64_t max_size = 128;
 
@@ -21,16 +21,16 @@ class AttentionStretches {
   };
 
   // Each of its readers gets a *summary* of it. Those are numbered one after another.
-  struct Stretch {
+  struct Split {
     Range readers;
     Range keys;  // counted from each reader's first
     std::int64_t first_summary;
   };
 
-  // Stretches are cut at multiples of `unit` keys.
-  AttentionStretches(const Attention& problem, std::int64_t unit) : problem_(problem), unit_(unit) {
+  // Splits are cut at multiples of `unit` keys.
+  KeySplits(const Attention& problem, std::int64_t unit) : problem_(problem), unit_(unit) {
     readers_.reserve(problem.key_starts.size());
-    stretches_.reserve(problem.key_starts.size());
+    splits_.reserve(problem.key_starts.size());
     for (std::int64_t sequence = 0; sequence < std::ssize(problem.key_starts); ++sequence) {
       if (query_count(problem, sequence) == 0) continue;
       const Range keys = visible_keys(problem, sequence, 0);
@@ -60,30 +60,30 @@ class AttentionStretches {
   // In units of one key for one reader.
   std::int64_t total_cost() const { return total_cost_; }
 
-  // A task's stretches cost about as much as another's.
+  // A task's splits cost about as much as another's.
   template <class Body>
-  void for_each_stretch(std::int64_t task, std::int64_t tasks, const Body& body) const {
+  void for_each_split(std::int64_t task, std::int64_t tasks, const Body& body) const {
     const Range own = share(total_cost_, task, tasks);
     std::int64_t spent = 0;
-    for (const Stretch& stretch : stretches_) {
-      const std::int64_t middle = spent + cost_of(stretch) / 2;
-      if (middle >= own.begin && middle < own.end) body(stretch);
-      spent += cost_of(stretch);
+    for (const Split& split : splits_) {
+      const std::int64_t middle = spent + cost_of(split) / 2;
+      if (middle >= own.begin && middle < own.end) body(split);
+      spent += cost_of(split);
     }
   }
 
  private:
   static constexpr std::int64_t least_shared = 32;  // keys that repay a summary of their own
 
-  // Readers whose first `agreed` rows are the same, of which `done` are in stretches.
+  // Readers whose first `agreed` rows are the same, of which `done` are in splits.
   struct Group {
     Range readers;
     std::int64_t done;
     std::int64_t agreed;
   };
 
-  static std::int64_t cost_of(const Stretch& stretch) {
-    return (stretch.keys.size() + 8) * (stretch.readers.size() + 3) / 4;
+  static std::int64_t cost_of(const Split& split) {
+    return (split.keys.size() + 8) * (split.readers.size() + 3) / 4;
   }
 
   // Follows each group's rows until they differ, and there parts it into smaller groups.
@@ -121,7 +121,7 @@ class AttentionStretches {
     return row >= 0;
   }
 
-  // A reader without keys gets an empty stretch, so that each has a summary.
+  // A reader without keys gets an empty split, so that each has a summary.
   void cut_rest(std::int64_t reader, std::int64_t done) {
     const std::int64_t size = readers_[reader].keys.size();
     if (done < size || size == 0) cut({reader, reader + 1}, {done, size});
@@ -131,18 +131,18 @@ class AttentionStretches {
     const std::int64_t count = std::max<std::int64_t>(divide_up(keys.size(), max_size), 1);
     for (std::int64_t i = 0; i < count; ++i) {
       const Range part = share(keys.size(), i, count, unit_);
-      stretches_.push_back({readers, {keys.begin + part.begin, keys.begin + part.end}, summary_count_});
+      splits_.push_back({readers, {keys.begin + part.begin, keys.begin + part.end}, summary_count_});
       summary_count_ += readers.size();
-      total_cost_ += cost_of(stretches_.back());
+      total_cost_ += cost_of(splits_.back());
     }
   }
 
   void link_summaries() {
     next_summaries_.resize(summary_count_);
-    for (auto stretch = stretches_.rbegin(); stretch != stretches_.rend(); ++stretch) {
-      for (std::int64_t i = 0; i < stretch->readers.size(); ++i) {
-        const std::int64_t summary = stretch->first_summary + i;
-        next_summaries_[summary] = std::exchange(readers_[stretch->readers.begin + i].first_summary, summary);
+    for (auto split = splits_.rbegin(); split != splits_.rend(); ++split) {
+      for (std::int64_t i = 0; i < split->readers.size(); ++i) {
+        const std::int64_t summary = split->first_summary + i;
+        next_summaries_[summary] = std::exchange(readers_[split->readers.begin + i].first_summary, summary);
       }
     }
   }
@@ -150,7 +150,7 @@ class AttentionStretches {
   const Attention& problem_;
   std::int64_t unit_;
   pool::Vector<Reader> readers_;
-  pool::Vector<Stretch> stretches_;
+  pool::Vector<Split> splits_;
   pool::Vector<std::int64_t> next_summaries_;
   std::int64_t summary_count_ = 0;
   std::int64_t total_cost_ = 0;

@@ -81,28 +81,28 @@ std::int64_t Walk::patch_count() const {
   return count;
 }
 
-Walk::Place Walk::place_of(std::int64_t patch) const {
-  Place place{};
+Walk::Position Walk::position_of(std::int64_t patch) const {
+  Position position{};
   for (std::int64_t dim = 0; patch != 0; patch /= steps_along(dim++)) {
-    place[dim] = patch % steps_along(dim) * step_along(dim);
+    position[dim] = patch % steps_along(dim) * step_along(dim);
   }
-  return place;
+  return position;
 }
 
-void Walk::advance(Place& place) const {
+void Walk::advance(Position& position) const {
   for (std::int64_t dim = 0; dim < rank_; ++dim) {
-    place[dim] += step_along(dim);
-    if (place[dim] < dims_[dim].size) return;
-    place[dim] = 0;
+    position[dim] += step_along(dim);
+    if (position[dim] < dims_[dim].size) return;
+    position[dim] = 0;
   }
 }
 
-Walk::Patches Walk::patches_at(const Place& place) const {
+Walk::Patches Walk::patches_at(const Position& position) const {
   Patches patches;
   for (std::size_t k = 0; k < arrays_.size(); ++k) {
     const View& array = *arrays_[k];
     std::int64_t offset = 0;
-    for (std::int64_t dim = 0; dim < rank_; ++dim) offset += place[dim] * dims_[dim].strides[k];
+    for (std::int64_t dim = 0; dim < rank_; ++dim) offset += position[dim] * dims_[dim].strides[k];
     patches[k] = {array.as<std::byte>() + offset * element_size(array.dtype), dims_[1].strides[k],
                   dims_[0].strides[k], array.dtype};
   }

@@ -31,10 +31,10 @@ class Walk {
   // Calls `visit(patches, size)` on a range of the patches.
   template <class Visit>
   void visit(Range range, const Visit& visit) const {
-    Place place = place_of(range.begin);
-    for (std::int64_t left = range.size(); left > 0; --left, advance(place)) {
-      visit(patches_at(place), PatchSize{std::min(patch_.rows, dims_[1].size - place[1]),
-                                         std::min(patch_.width, dims_[0].size - place[0])});
+    Position position = position_of(range.begin);
+    for (std::int64_t left = range.size(); left > 0; --left, advance(position)) {
+      visit(patches_at(position), PatchSize{std::min(patch_.rows, dims_[1].size - position[1]),
+                                            std::min(patch_.width, dims_[0].size - position[0])});
     }
   }
 
@@ -50,14 +50,14 @@ class Walk {
     std::int64_t size;
     std::array<std::int64_t, most_arrays> strides;
   };
-  using Place = std::array<std::int64_t, max_dims>;
+  using Position = std::array<std::int64_t, max_dims>;
 
   void merge_dims();
   std::int64_t step_along(std::int64_t dim) const;
   std::int64_t steps_along(std::int64_t dim) const;
-  Place place_of(std::int64_t patch) const;
-  void advance(Place& place) const;
-  Patches patches_at(const Place& place) const;
+  Position position_of(std::int64_t patch) const;
+  void advance(Position& position) const;
+  Patches patches_at(const Position& position) const;
 
   std::span<const View* const> arrays_;
   std::array<Dim, max_dims> dims_;  // innermost first, and at least two

@@ -54,12 +54,12 @@ class FusedKernels {
   FusedKernels& operator=(const FusedKernels&) = delete;
   virtual ~FusedKernels() = default;
 
-  // These need a batch of 1. A b that many products share can be laid out once, in `laid_out_size` elements;
+  // These need a batch of 1. A b that many products share can be laid out once, in `prepacked_size` elements;
   // a size of 0 declines.
-  virtual std::int64_t laid_out_size(const Product& product) { return 0; }
-  virtual void lay_out(const Product& product, void* layout) { refuse_missing("lay_out"); }
-  virtual void product_with_layout(const Product& product, const void* layout) {
-    refuse_missing("product_with_layout");
+  virtual std::int64_t prepacked_size(const Product& product) { return 0; }
+  virtual void prepack(const Product& product, void* prepacked) { refuse_missing("prepack"); }
+  virtual void prepacked_product(const Product& product, const void* prepacked) {
+    refuse_missing("prepacked_product");
   }
   virtual bool product_with_tail(const Product& product, const LinearTail& tail) { return false; }
   virtual void tail_backward(const LinearTail& tail, const LinearTailGradients& gradients) {

@@ -11,7 +11,7 @@ constexpr std::int64_t gate_count(Cell cell) { return cell == Cell::lstm ? 4 : (
 
 // Where a recurrence finds its tokens. A slot is a sequence's rank by falling length, so the sequences that
 // are still running at a step are always the first slots.
-struct Schedule {
+struct RecurrentBatch {
   std::int64_t sequences;
   std::int64_t steps;  // of the longest
   std::int64_t tokens;
@@ -53,7 +53,7 @@ struct Recurrence {
 
   DType dtype;
   Cell cell;
-  Schedule schedule;
+  RecurrentBatch batch;
   std::int64_t hidden;
   std::int64_t proj_size = 0;  // P, or 0 without a projection
   std::int64_t direction_count;
@@ -68,7 +68,7 @@ struct Recurrence {
   // A reset cuts a token from the one before it, which the reverse direction meets a step later.
   constexpr bool clears(std::int64_t slot, std::int64_t step, bool reverse) const {
     if (reset == nullptr || (reverse && step == 0)) return false;
-    return reset[schedule.row(slot, reverse ? step - 1 : step, reverse)];
+    return reset[batch.row(slot, reverse ? step - 1 : step, reverse)];
   }
 };
 

@@ -1,4 +1,4 @@
-// Attention in tiles and in bands.
+// Attention in tiles and in chunks.
 #include <weft/attention.hpp>
 #include <weft/autograd.hpp>
 #include <weft/creation.hpp>
@@ -26,7 +26,7 @@ struct Sizes {
   std::int64_t width;
 };
 
-// In the second, the emulator runs the two long sequences in bands, and the short one in tiles.
+// In the second, the emulator runs the two long sequences in chunks, and the short one in tiles.
 const Sizes sentences{{45, 0, 3, 7}, {37, 4, 70, 0}, 6, 2, 5};
 const Sizes long_ones{{3, 141, 141}, {5, 133, 133}, 2, 1, 47};
 
@@ -91,7 +91,7 @@ TEST_CASE("grouped heads and windows, in tiles", "[short][attention]") {
   check_attention(sentences, {.window = INT64_MAX});
 }
 
-TEST_CASE("grouped heads and windows, in bands", "[attention][bands]") {
+TEST_CASE("grouped heads and windows, in chunks", "[attention][chunks]") {
   check_attention(long_ones, {.dropout_p = 0.25, .is_causal = true});
   check_attention({{139}, {301}, 4, 2, 47}, {.window = 129});
   // The first band sees no key at all.
@@ -108,7 +108,7 @@ TEST_CASE("keys that lie anywhere in a table", "[attention]") {
   check_indexed(long_ones);
 }
 
-TEST_CASE("bands on a real GPU", "[.large]") {
+TEST_CASE("chunks on a real GPU", "[.large]") {
   const Sizes sizes{{701, 701, 9, 1100}, {650, 650, 40, 1301}, 8, 2, 35};
   check_attention(sizes, {.dropout_p = 0.25, .is_causal = true});
   check_attention(sizes, {.window = 333});

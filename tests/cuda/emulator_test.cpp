@@ -95,7 +95,7 @@ TEST_CASE("only the blocks of a cooperative launch can wait for each other") {
   const Grid grid{3, 40, sizeof(float)};
   const auto together = [&](unsigned members) {
     return signal_from([&](float* data) {
-      if (!launch_together(stream(), grid, pass_round, data, stream().counters(), members)) _exit(2);
+      if (!launch_cooperative(stream(), grid, pass_round, data, stream().counters(), members)) _exit(2);
     });
   };
   CHECK(together(3) == 0);
@@ -108,11 +108,11 @@ TEST_CASE("a cooperative grid that cannot be resident is refused") {
   void (*const nothing)() = [] {};
   const int room = stream().multiprocessors();
   const auto all_shared = static_cast<std::size_t>(stream().max_shared_bytes());
-  CHECK(launch_together(stream(), {room, 32, all_shared}, nothing));
-  CHECK(!launch_together(stream(), {room + 1, 32, all_shared}, nothing));
-  CHECK(launch_together(stream(), {room + 1, 32}, nothing));
-  CHECK(!launch_together(stream(), {room + 1, 512}, nothing));
-  CHECK_THROWS_WITH(launch_together(stream(), {1, 32, all_shared + 1}, nothing),
+  CHECK(launch_cooperative(stream(), {room, 32, all_shared}, nothing));
+  CHECK(!launch_cooperative(stream(), {room + 1, 32, all_shared}, nothing));
+  CHECK(launch_cooperative(stream(), {room + 1, 32}, nothing));
+  CHECK(!launch_cooperative(stream(), {room + 1, 512}, nothing));
+  CHECK_THROWS_WITH(launch_cooperative(stream(), {1, 32, all_shared + 1}, nothing),
                     mentions("invalid argument"));
   stream().synchronize();
 }

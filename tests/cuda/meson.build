@@ -47,8 +47,8 @@ wrong_values = 'FAILED:\\s+CHECK\\( distance.*\\s+with expansion'
 faults = {
   'missing_barrier': [cuda_kernel_sources['reductions'], '__syncthreads();  // the upper half', '//', '[reductions]',
     wrong_values],
-  'missing_team_barrier': [cuda_kernel_sources['persistent_rnn'], 'wait_for_all(counter_, rank_, split_.members);',
-    '__syncthreads();', '[teams]', wrong_values],
+  'missing_group_barrier': [cuda_kernel_sources['persistent_rnn'], 'wait_for_all(counter_, rank_, split_.members);',
+    '__syncthreads();', '[persistent]', wrong_values],
   'wrong_leading_dimension': [files('../../cuda/src/products.cpp'), 'std::max(matrix.row_stride, columns)', 'columns',
     '[products]', wrong_values],
 }

@@ -1,4 +1,5 @@
-// The time loops, at sizes that give teams of one block, teams of several, and steps of a launch each.
+// The time loops, at sizes that give persistent kernels in groups of one block or of several, and steps of a
+// launch each.
 #include <weft/creation.hpp>
 #include <weft/elementwise.hpp>
 #include <weft/recurrence.hpp>
@@ -53,7 +54,7 @@ void check_layer(RecurrentMode mode, std::int64_t hidden, std::int64_t direction
 
 }  // namespace
 
-TEST_CASE("teams of one block, over more sequences than they take at once", "[short]") {
+TEST_CASE("persistent groups of one block, over more sequences than they take at once", "[short]") {
   for (const RecurrentMode mode :
        {RecurrentMode::rnn_tanh, RecurrentMode::rnn_relu, RecurrentMode::lstm, RecurrentMode::gru}) {
     check_layer(mode, 7, 2, lengths_below(5, 21));
@@ -61,19 +62,19 @@ TEST_CASE("teams of one block, over more sequences than they take at once", "[sh
   check_layer(RecurrentMode::rnn_tanh, 67, 2, lengths_below(4, 37));
 }
 
-TEST_CASE("teams whose members meet in each step", "[short][teams]") {
+TEST_CASE("persistent groups with a barrier in each step", "[short][persistent]") {
   check_layer(RecurrentMode::lstm, 67, 1, lengths_below(5, 9));
   check_layer(RecurrentMode::gru, 75, 2, lengths_below(4, 6));
   check_layer(RecurrentMode::rnn_relu, 131, 2, {3, 0, 4});
 }
 
-TEST_CASE("layers too large for the emulator's teams", "[short]") {
+TEST_CASE("layers too large for the emulator's persistent kernels", "[short]") {
   check_layer(RecurrentMode::lstm, 131, 2, {2, 0, 4});
   check_layer(RecurrentMode::gru, 149, 2, {3, 4});
   check_layer(RecurrentMode::rnn_tanh, 259, 2, {4, 1, 3});
 }
 
-TEST_CASE("teams that fill a real GPU, and layers too large for them", "[.large]") {
+TEST_CASE("persistent kernels that fill a real GPU, and layers too large for them", "[.large]") {
   for (const RecurrentMode mode : {RecurrentMode::rnn_tanh, RecurrentMode::lstm, RecurrentMode::gru}) {
     check_layer(mode, 131, 2, lengths_below(41, 70));
     check_layer(mode, 261, 1, lengths_below(29, 250));

@@ -62,7 +62,7 @@ TEST_CASE("an LSTM's training step has few launches at any length, and never wai
   CHECK(shorter.allocations == 0);
 }
 
-TEST_CASE("where teams are refused, a time step is one product and one kernel") {
+TEST_CASE("where a cooperative launch is refused, a time step is one product and one kernel") {
   const NoGrad no_grad;
   nn::GRU layer(3, 5);
   const Tensor x = randn({6, 9, 3});
@@ -171,7 +171,7 @@ TEST_CASE("attention needs memory linear in the length") {
     return emulator::memory_in_use() - before;
   };
   CHECK(memory_for(256) <= 2 * memory_for(128));
-  CHECK(memory_for(1024) <= 2 * memory_for(512));  // in bands
+  CHECK(memory_for(1024) <= 2 * memory_for(512));  // in chunks
 }
 
 TEST_CASE("an upload does not wait, and the host may reuse its buffer at once") {

@@ -1,4 +1,5 @@
-// The backward pass. Its state lives in a `Pass`, not in the graph, so passes can nest and run on any thread.
+// The backward pass. Its state lives in a `BackwardPass`, not in the graph, so passes can nest and run on any
+// thread.
 #include <weft/autograd.hpp>
 
 #include "engine/src/graph/leaf.hpp"
@@ -29,9 +30,9 @@ Tensor own_copy(const Tensor& gradient) {
 
 }  // namespace
 
-class Pass {
+class BackwardPass {
  public:
-  explicit Pass(const BackwardOptions& options)
+  explicit BackwardPass(const BackwardOptions& options)
       : recorded(options.create_graph),
         retains(options.retain_graph.value_or(options.create_graph)),
         mode_(options.create_graph) {}
@@ -60,7 +61,7 @@ class Pass {
 
   // Restricts the pass to the nodes that lie between its outputs and these targets, of which some may be
   // null.
-  void aim_at(std::span<const Ref<Node>> targets) {
+  void restrict_to(std::span<const Ref<Node>> targets) {
     std::uint64_t earliest = UINT64_MAX;
     for (const Ref<Node>& target : targets) {
       targets_[target.get()];
@@ -88,7 +89,7 @@ class Pass {
   // The same, and ends the pass at the targets, before their hooks.
   void stop_at(std::span<const Ref<Node>> targets) {
     stops_at_targets_ = true;
-    aim_at(targets);
+    restrict_to(targets);
   }
 
   // Nodes run latest first, so each has received all of its gradient by its turn.
@@ -103,7 +104,7 @@ class Pass {
   }
 
   // Done last, so that a pass that fails changes no `grad()`.
-  void accumulate_into_keepers() { add_to_gradients(kept_, recorded); }
+  void accumulate_into_grads() { add_to_gradients(owners_and_gradients_, recorded); }
 
   Tensor& gradient_of(const Ref<Node>& target) { return targets_.at(target.get()); }
 
@@ -135,15 +136,17 @@ class Pass {
     return postponed_.emplace_back(&node, std::move(gradient)).second;
   }
 
-  void hand_over(Node& joint, std::size_t result, const Tensor& gradient) {
-    frontier_.try_emplace(&joint, Pending{gradient});
-    std::vector<Tensor>& gradients = handed_[&joint];
+  void give_to_op(Node& op_node, std::size_t result, const Tensor& gradient) {
+    frontier_.try_emplace(&op_node, Pending{gradient});
+    std::vector<Tensor>& gradients = result_gradients_[&op_node];
     gradients.resize(std::max(gradients.size(), result + 1));
     Tensor& total = gradients[result];
     total = total.defined() ? added(std::move(total), gradient) : Tensor(gradient);
   }
 
-  std::vector<Tensor> take_handed(const Node& joint) { return std::move(handed_.extract(&joint).mapped()); }
+  std::vector<Tensor> take_result_gradients(const Node& op_node) {
+    return std::move(result_gradients_.extract(&op_node).mapped());
+  }
 
  private:
   struct LatestFirst {
@@ -172,8 +175,8 @@ class Pass {
     }
     if (node.hooks) run_hooks(node, gradient);
     if (is_target) target->second = gradient;
-    if (!relevant_ && node.keeper != nullptr) {
-      kept_.emplace_back(Tensor(Ref<TensorImpl>::share(*node.keeper)), gradient);
+    if (!relevant_ && node.grad_owner != nullptr) {
+      owners_and_gradients_.emplace_back(Tensor(Ref<TensorImpl>::share(*node.grad_owner)), gradient);
     }
     if (has_work(node)) differentiate(node, gradient);
   }
@@ -216,9 +219,9 @@ class Pass {
 
   GradMode mode_;
   Frontier frontier_;
-  pool::Vector<std::pair<Tensor, Tensor>> kept_;
+  pool::Vector<std::pair<Tensor, Tensor>> owners_and_gradients_;
   std::list<std::pair<Node*, Tensor>> postponed_;
-  std::map<const Node*, std::vector<Tensor>> handed_;
+  std::map<const Node*, std::vector<Tensor>> result_gradients_;
   std::unordered_map<const Node*, Tensor> targets_;
   bool stops_at_targets_ = false;
   std::optional<std::unordered_set<const Node*>> relevant_;
@@ -264,17 +267,17 @@ Tensor Backward::take(std::size_t input) {
   return total != nullptr ? std::exchange(*total, {}) : filled(node.shape, 0, grad_.dtype(), grad_.device());
 }
 
-void Backward::hand_over(std::size_t result) { pass_.hand_over(*node_.inputs[0], result, grad_); }
+void Backward::give_to_op(std::size_t result) { pass_.give_to_op(*node_.inputs[0], result, grad_); }
 
-std::vector<Tensor> Backward::take_handed(std::size_t results) {
-  std::vector<Tensor> gradients = pass_.take_handed(node_);
+std::vector<Tensor> Backward::take_result_gradients(std::size_t results) {
+  std::vector<Tensor> gradients = pass_.take_result_gradients(node_);
   gradients.resize(results);
   return gradients;
 }
 
 std::vector<Tensor> gradients_at(std::span<const Ref<Node>> ends, const std::vector<Tensor>& outputs,
                                  std::vector<Tensor> starts, const BackwardOptions& options) {
-  Pass pass(options);
+  BackwardPass pass(options);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (starts[i].defined()) pass.start_from(outputs[i], std::exchange(starts[i], {}));
   }
@@ -294,10 +297,10 @@ void Tensor::backward(const BackwardOptions& options) const { backward(Tensor(),
 void Tensor::backward(const Tensor& gradient, const BackwardOptions& options) const {
   end_any_trace("calls backward");
   const Tensor root = *this;  // keeps the graph alive, whatever hooks do
-  Pass pass(options);
+  BackwardPass pass(options);
   pass.start_from(root, own_copy(gradient));
   pass.run();
-  pass.accumulate_into_keepers();
+  pass.accumulate_into_grads();
 }
 
 std::vector<Tensor> grad(const Tensor& output, const std::vector<Tensor>& inputs,
@@ -308,7 +311,7 @@ std::vector<Tensor> grad(const Tensor& output, const std::vector<Tensor>& inputs
 std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
                          const GradOptions& options) {
   const std::vector<Tensor>& starts = options.grad_outputs;
-  Pass pass({.retain_graph = options.retain_graph, .create_graph = options.create_graph});
+  BackwardPass pass({.retain_graph = options.retain_graph, .create_graph = options.create_graph});
   {
     const Op op("grad");
     check(starts.empty() || starts.size() == outputs.size(), "expected {} grad_outputs, but got {}",
@@ -322,7 +325,7 @@ std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<T
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       pass.start_from(outputs[i], starts.empty() ? Tensor() : own_copy(starts[i]));
     }
-    pass.aim_at(targets);
+    pass.restrict_to(targets);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       check(options.allow_unused || pass.wants(inputs[i].impl().node),
             "the outputs do not depend on input {}; set allow_unused if that is expected", i);

@@ -70,7 +70,7 @@ class ContextDerivative {
   void save_input(const Tensor& x) { saved_.push_back({Saved(x), std::nullopt}); }
   void save_result(const Tensor& x, std::size_t position) { saved_.push_back({Saved(x.detach()), position}); }
 
-  void operator()(Backward& back, Tensors grads, JointNode& node) const {
+  void operator()(Backward& back, Tensors grads, MultiOutputNode& node) const {
     check(std::none_of(grads.begin() + std::ssize(outputs_), grads.end(), std::mem_fn(&Tensor::defined)),
           "expected no second derivative through a saved intermediate; return it as an output too, or "
           "detach it if it is a constant");

@@ -16,8 +16,8 @@ std::array<std::mutex, 61> grad_locks;
 // The child of a fork has none of the threads that held them.
 const bool locks_survive_fork = call_at_fork(nullptr, nullptr, [] { std::construct_at(&grad_locks); });
 
-std::mutex& lock_for_grad(const Tensor& keeper) {
-  return grad_locks[std::hash<const void*>{}(&keeper.impl()) % grad_locks.size()];
+std::mutex& lock_for_grad(const Tensor& owner) {
+  return grad_locks[std::hash<const void*>{}(&owner.impl()) % grad_locks.size()];
 }
 
 std::uint64_t version_of(const Tensor& x) { return x.defined() ? x.impl().storage->version() : 0; }
@@ -91,14 +91,14 @@ void substitute_gradient(const Tensor& leaf, const Tensor& gradient) {
 void add_to_gradients(std::span<std::pair<Tensor, Tensor>> arrivals, bool is_recorded) {
   const Op op("backward");
   const auto unheld = unheld_among(arrivals);
-  for (auto& [keeper, gradient] : arrivals) {
-    const std::lock_guard lock(lock_for_grad(keeper));
-    const Tensor before(keeper.impl().grad);
+  for (auto& [owner, gradient] : arrivals) {
+    const std::lock_guard lock(lock_for_grad(owner));
+    const Tensor before(owner.impl().grad);
     const std::uint64_t version = version_of(before);
     const Tensor total = added_to(before, gradient, is_recorded);
-    substitute_gradient(keeper, total);
+    substitute_gradient(owner, total);
     gradient = {};
-    if (const Ref<LeafRecord>& record = keeper.impl().record) {
+    if (const Ref<LeafRecord>& record = owner.impl().record) {
       record->note_addition(version, total);
       if (unheld && record->optimizers > 0) record->unheld = unheld;
     }

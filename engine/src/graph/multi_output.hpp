@@ -5,12 +5,12 @@
 
 namespace weft::detail {
 
-class JointNode final : public Node {
+class MultiOutputNode final : public Node {
  public:
   // Gets a gradient for each result, undefined where none came.
-  using Derivative = std::function<void(Backward& back, std::vector<Tensor> grads, JointNode& node)>;
+  using Derivative = std::function<void(Backward& back, std::vector<Tensor> grads, MultiOutputNode& node)>;
 
-  JointNode(const std::vector<Tensor>& results, Derivative derivative)
+  MultiOutputNode(const std::vector<Tensor>& results, Derivative derivative)
       : Node(this_thread.op->name(), results.front()),
         results_(results.size()),
         derivative_(std::move(derivative)) {}
@@ -27,6 +27,7 @@ class JointNode final : public Node {
 };
 
 // `record` for several results, of any shapes. Those that are not floating stay outside the graph.
-std::vector<Tensor> record_all(std::vector<Tensor> results, Inputs inputs, JointNode::Derivative derivative);
+std::vector<Tensor> record_all(std::vector<Tensor> results, Inputs inputs,
+                               MultiOutputNode::Derivative derivative);
 
 }  // namespace weft::detail

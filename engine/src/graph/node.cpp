@@ -41,7 +41,7 @@ std::uint64_t InStep::new_number() {
 }
 
 [[gnu::flatten]] TensorImpl::~TensorImpl() {
-  if (node && node->keeper == this) node->keeper = nullptr;
+  if (node && node->grad_owner == this) node->grad_owner = nullptr;
   if (is_saved) storage->count_saved(-1);
 }
 
@@ -82,9 +82,9 @@ void refuse_shared_update(const Tensor& x) {
 }
 
 Tensor handle_with_node(const Tensor& result, Node& node) {
-  Tensor twin = result.detach();
-  twin.impl().node = Ref<Node>::share(node);
-  return twin;
+  Tensor handle = result.detach();
+  handle.impl().node = Ref<Node>::share(node);
+  return handle;
 }
 
 void refuse_freed_graph() {

@@ -55,7 +55,7 @@ inline std::vector<Tensor> saved_values(const std::vector<Saved>& saved) {
   return tensors;
 }
 
-class Pass;
+class BackwardPass;
 
 // Terms of a gradient that were set aside, as they are cheaper to add all at once.
 class Deferred {
@@ -67,7 +67,7 @@ class Deferred {
 // What a derivative is handed. Inputs are numbered as they were given to `record`.
 class Backward {
  public:
-  Backward(Pass& pass, Node& node, const Tensor& grad) : pass_(pass), node_(node), grad_(grad) {}
+  Backward(BackwardPass& pass, Node& node, const Tensor& grad) : pass_(pass), node_(node), grad_(grad) {}
 
   // The gradient of the op's result.
   const Tensor& grad() const { return grad_; }
@@ -100,15 +100,15 @@ class Backward {
   // Takes an input's gradient so far, or zeros, out of the pass, to be given back with more in it.
   Tensor take(std::size_t input);
 
-  // For an op with several results (joint.hpp). A result's node hands its gradient to the op's node, which
-  // takes them all in its turn, undefined where none came.
-  void hand_over(std::size_t result);
-  std::vector<Tensor> take_handed(std::size_t results);
+  // For an op with several results (multi_output.hpp). A result's node hands its gradient to the op's node,
+  // which takes them all in its turn, undefined where none came.
+  void give_to_op(std::size_t result);
+  std::vector<Tensor> take_result_gradients(std::size_t results);
 
  private:
   bool is_like_grad(const Node& input) const;
 
-  Pass& pass_;
+  BackwardPass& pass_;
   Node& node_;
   const Tensor& grad_;
 };
@@ -154,8 +154,8 @@ class Node : public Counted {
   Device device;
   std::uint64_t time = 0;  // later than that of every input
   std::uint64_t step = current_step;
-  pool::Vector<Ref<Node>> inputs;  // null where an input needs no gradient
-  TensorImpl* keeper = nullptr;    // the tensor, if any, whose `grad()` this gradient goes to
+  pool::Vector<Ref<Node>> inputs;    // null where an input needs no gradient
+  TensorImpl* grad_owner = nullptr;  // the tensor, if any, whose `grad()` this gradient goes to
   std::unique_ptr<Hooks> hooks;
   Tensor replaced;  // the value before a `+=`, while it is not known that nothing else sees it
 

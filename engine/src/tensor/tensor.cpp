@@ -116,9 +116,9 @@ Tensor Tensor::requires_grad_(bool required) const {
       node = Ref<Node>::make("leaf", *this);
       node->time = ++this_thread.clock;
     }
-    node->keeper = &impl();
+    node->grad_owner = &impl();
   } else if (node) {
-    node->keeper = nullptr;
+    node->grad_owner = nullptr;
     record.frozen_node = std::exchange(node, {});
   }
   return *this;
@@ -158,7 +158,7 @@ void Tensor::retain_grad() const {
   const Op op("retain_grad");
   end_any_trace("asks for a gradient of each step");
   Node& node = node_of(*this);
-  if (!node.is_leaf()) node.keeper = &impl();
+  if (!node.is_leaf()) node.grad_owner = &impl();
 }
 
 HookHandle Tensor::register_hook(std::function<Tensor(const Tensor&)> hook) const {

@@ -77,9 +77,9 @@ void keep_likeliest(std::vector<Candidate>& candidates, std::int64_t count) {
   candidates.erase(end, candidates.end());
 }
 
-class Search {
+class BeamSearch {
  public:
-  Search(std::int64_t prompts, const BeamSearchOptions& options)
+  BeamSearch(std::int64_t prompts, const BeamSearchOptions& options)
       : options_(options), outcomes_(prompts, {.free_beams = options.num_beams}) {
     for (std::int64_t b = 0; b < prompts; ++b) {
       if (options.max_new_tokens > 0) running_.push_back({.prompt = b, .parent = b});
@@ -236,7 +236,7 @@ BeamSearchResult beam_search(const NextLogits& next, const PackedSequence& promp
   const NoGrad no_grad;
   const Device device = prompts.data().device();
   DType dtype = DType::float32;
-  Search search(prompts.size(), options);
+  BeamSearch search(prompts.size(), options);
   for (bool is_first = true; !search.is_done(); is_first = false) {
     const Integers parents = search.parents();
     const PackedSequence tokens =

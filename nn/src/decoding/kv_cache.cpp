@@ -50,7 +50,7 @@ struct KVCache::Slot {
   std::int64_t calls = 0;  // of `attend`
 
   // Only a memory has these two. The second says which of its sequences each of the table's continues.
-  std::shared_ptr<const MemoryRecord> memory{};
+  std::shared_ptr<const MemoryFingerprint> memory{};
   std::vector<std::int64_t> origins{};
 
   bool is_ahead_of(const Slot& other) const {
@@ -139,7 +139,7 @@ PackedSequence KVCache::attend_memory(StrictInt slot, const PackedSequence& quer
     check(projected.key.layout() == memory.layout, "expected keys with the memory's lengths, but got others");
     Slot fresh{slot, KeyTable(projected)};
     fresh.table.append(projected, false);
-    fresh.memory = std::make_shared<const MemoryRecord>(memory);
+    fresh.memory = std::make_shared<const MemoryFingerprint>(memory);
     fresh.origins.resize(query.size());
     std::iota(fresh.origins.begin(), fresh.origins.end(), 0);
     return attend_and_keep(std::move(fresh), query, options);
@@ -148,17 +148,17 @@ PackedSequence KVCache::attend_memory(StrictInt slot, const PackedSequence& quer
   stored->table.check_count(query.size());
   const PaddingMask& mask = options.key_padding_mask;
   const bool is_reordered = stored->memory->is_reordered(memory, stored->origins);
-  const bool needs_places =
+  const bool needs_positions =
       options.attn_mask.defined() || options.weights != nullptr || mask.bias().defined();
   const bool has_masks_to_reorder = has_row_for_each_sequence(options.attn_mask) || mask.bias().defined() ||
-                                    (needs_places && !mask.is_on_right());
+                                    (needs_positions && !mask.is_on_right());
   check(is_reordered || !has_masks_to_reorder || memory.layout.size() != query.size(),
         "expected the memory and its masks in the cache's order, as a mask has a row for each sequence; "
         "reorder them by the same parents");
 
   // A mask that says only where padding was has done its work, so it need not follow a reordering.
   AttentionOptions rest = options;
-  if (mask.defined() && !needs_places && mask.lengths() == memory.layout.lengths())
+  if (mask.defined() && !needs_positions && mask.lengths() == memory.layout.lengths())
     rest.key_padding_mask = {};
   return stored->table.attend(query, rest);
 }

@@ -44,17 +44,17 @@ bool checksums_agree(const Tensor& given, const Tensor& kept) {
 
 }  // namespace
 
-MemoryRecord::MemoryRecord(const nn::MemorySource& first)
+MemoryFingerprint::MemoryFingerprint(const nn::MemorySource& first)
     : layout_(first.layout),
       stamps_(first.tensors.begin(), first.tensors.end()),
       checksums_(checksums_of(first)) {}
 
-bool MemoryRecord::is_untouched(const nn::MemorySource& given) const {
+bool MemoryFingerprint::is_untouched(const nn::MemorySource& given) const {
   return std::ranges::equal(stamps_, given.tensors, &Stamp::matches);
 }
 
-bool MemoryRecord::is_reordered(const nn::MemorySource& given,
-                                const std::vector<std::int64_t>& origins) const {
+bool MemoryFingerprint::is_reordered(const nn::MemorySource& given,
+                                     const std::vector<std::int64_t>& origins) const {
   const bool has_first_lengths = given.layout == layout_;
   const bool has_present_lengths = std::ranges::equal(given.layout.lengths(), origins, {}, {},
                                                       [&](std::int64_t b) { return layout_.lengths()[b]; });

@@ -6,9 +6,9 @@
 
 namespace weft::detail {
 
-class MemoryRecord {
+class MemoryFingerprint {
  public:
-  explicit MemoryRecord(const nn::MemorySource& first);
+  explicit MemoryFingerprint(const nn::MemorySource& first);
 
   // The cache's sequence i now continues sequence `origins[i]` of this memory. Says whether `given` has been
   // reordered like that, or is still as it first came. Refuses any other.

@@ -109,7 +109,7 @@ std::uint64_t read_header_length(const Input& file) {
 }
 
 // The tensors must tile the data exactly, which also bounds what a file can make us allocate.
-void check_layout(const Header& header, std::uint64_t data_bytes) {
+void check_offsets(const Header& header, std::uint64_t data_bytes) {
   std::vector<std::tuple<std::uint64_t, std::uint64_t, std::string_view>> spans;
   for (const auto& [name, stored] : header.tensors) {
     spans.emplace_back(stored.begin, stored.end, name);
@@ -210,7 +210,7 @@ Header SafetensorsReader::add_shard(Input file) {
   file.read(length_bytes, text.data(), text.size());
   const std::uint64_t data_start = length_bytes + text.size();
   Header header = parse_header(text);
-  check_layout(header, file.size() - data_start);
+  check_offsets(header, file.size() - data_start);
   for (auto& [name, stored] : header.tensors) stored.shard = shards_.size();
   shards_.push_back({std::move(file), data_start});
   return header;

@@ -137,17 +137,17 @@ void MultiheadAttention::check_inputs(const Tensor& query, SequenceOperand key, 
   check_projectable(key.data(), weight_of(Part::key), "key");
   check_projectable(value.data(), weight_of(Part::value), "value");
   check_pair(key, value);
-  const std::int64_t joint_rows = (num_heads_ + 2 * options_.num_kv_heads.value_or(num_heads_)) * head_dim_;
-  if (in_proj_weight.defined()) check_shape(in_proj_weight, {joint_rows, query.size(-1)}, "in_proj_weight");
-  if (in_proj_bias.defined()) check_shape(in_proj_bias, {joint_rows}, "in_proj_bias");
+  const std::int64_t qkv_rows = (num_heads_ + 2 * options_.num_kv_heads.value_or(num_heads_)) * head_dim_;
+  if (in_proj_weight.defined()) check_shape(in_proj_weight, {qkv_rows, query.size(-1)}, "in_proj_weight");
+  if (in_proj_bias.defined()) check_shape(in_proj_bias, {qkv_rows}, "in_proj_bias");
 }
 
 // Gives [tokens, heads, head_dim].
 PackedSequence MultiheadAttention::project(const PackedSequence& x, Part part) const {
   const std::int64_t heads = part == Part::query ? num_heads_ : options_.num_kv_heads.value_or(num_heads_);
   const std::int64_t heads_before = part == Part::query ? 0 : num_heads_ + (part == Part::value ? heads : 0);
-  const auto share = [&](const Tensor& joint) {
-    return narrow(joint, 0, heads_before * head_dim_, heads * head_dim_);
+  const auto share = [&](const Tensor& qkv) {
+    return narrow(qkv, 0, heads_before * head_dim_, heads * head_dim_);
   };
   const Tensor rows = linear(x.data(), in_proj_weight.defined() ? share(in_proj_weight) : weight_of(part),
                              in_proj_bias.defined() ? share(in_proj_bias) : Tensor());
@@ -242,7 +242,7 @@ AttentionResult<Tensor> MultiheadAttention::run(SequenceOperand query, SequenceO
     if (shares_mask && is_same(key, query) && is_same(value, query)) return context(q, q, q, options);
     if (counts_real_tokens) return context(q, key, value, options);
 
-    // As in PyTorch, padded queries get a result. They need their places among the keys, so all padding
+    // As in PyTorch, padded queries get a result. They need their positions among the keys, so all padding
     // stays.
     const Arrangement keys(key, "key", options_.batch_first);
     const bool has_padding = real_keys.has_padding();

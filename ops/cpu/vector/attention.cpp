@@ -12,22 +12,22 @@ HWY_BEFORE_NAMESPACE();
 namespace weft::detail::cpu::WEFT_TARGET {
 namespace {
 
-using Run = AttentionTiles::Run;
+using WorkItem = AttentionTiles::WorkItem;
 
 // One head's columns of some rows.
 template <class T>
-struct Block {
+struct HeadMatrix {
   T* data;
   std::int64_t stride;
   std::int64_t width;
 
   T* row(std::int64_t index) const { return data + index * stride; }
-  Block from(std::int64_t index) const { return {row(index), stride, width}; }
+  HeadMatrix from(std::int64_t index) const { return {row(index), stride, width}; }
   Strided<T> matrix() const { return {data, stride}; }
 };
 
 template <class T>
-Block<T> block_of(HeadRows rows, std::int64_t first_row, std::int64_t head, std::int64_t width) {
+HeadMatrix<T> head_matrix(HeadRows rows, std::int64_t first_row, std::int64_t head, std::int64_t width) {
   return {static_cast<T*>(rows.data) + first_row * rows.stride + head * width, rows.stride, width};
 }
 
@@ -38,12 +38,13 @@ void add_multiple(T* total, const T* terms, T factor, std::int64_t count) {
 }
 
 template <class T>
-void clear(Block<T> block, std::int64_t rows) {
-  for (std::int64_t row = 0; row < rows; ++row) std::fill_n(block.row(row), block.width, 0);
+void clear(HeadMatrix<T> matrix, std::int64_t rows) {
+  for (std::int64_t row = 0; row < rows; ++row) std::fill_n(matrix.row(row), matrix.width, 0);
 }
 
 template <class T>
-void multiply(Block<T> out, std::int64_t rows, std::int64_t depth, Strided<T> a, Strided<T> b, bool adds) {
+void multiply(HeadMatrix<T> out, std::int64_t rows, std::int64_t depth, Strided<T> a, Strided<T> b,
+              bool adds) {
   Panels<T>::multiply({.rows = rows,
                        .columns = out.width,
                        .depth = depth,
@@ -56,7 +57,7 @@ void multiply(Block<T> out, std::int64_t rows, std::int64_t depth, Strided<T> a,
 
 // The same, but a weight of 0 stops a NaN. It is slower, and runs only where b is not finite.
 template <class T>
-void multiply_skipping_zeros(Block<T> out, std::int64_t rows, std::int64_t depth, Strided<T> weights,
+void multiply_skipping_zeros(HeadMatrix<T> out, std::int64_t rows, std::int64_t depth, Strided<T> weights,
                              Strided<T> b, bool adds) {
   if (!adds) clear(out, rows);
   for (std::int64_t row = 0; row < rows; ++row) {
@@ -70,8 +71,8 @@ void multiply_skipping_zeros(Block<T> out, std::int64_t rows, std::int64_t depth
 // The gradients of one key head of one sequence.
 template <class T>
 struct KeyGradients {
-  Block<T> keys;
-  Block<T> values;
+  HeadMatrix<T> keys;
+  HeadMatrix<T> values;
 };
 
 // One thread's working memory, moved from head to head.
@@ -93,35 +94,35 @@ class HeadWorker {
                       static_cast<T>(problem.scale) <= 0),
         late_scale_(scales_first_ ? 1 : static_cast<T>(problem.scale)) {}
 
-  void forward(const Run& run) {
-    move_to(run);
+  void forward(const WorkItem& item) {
+    move_to(item);
     const auto mix = product_with(values_, key_count_);
-    for (std::int64_t index = run.tiles.begin; index < run.tiles.end; ++index) {
-      score(tiles_.tile(run.sequence, run.key_head, index));
+    for (std::int64_t index = item.tiles.begin; index < item.tiles.end; ++index) {
+      score(tiles_.tile(item.sequence, item.key_head, index));
       softmax();
       mix(contexts(problem_.context), rows_, seen_, {scores_.data(), stride_},
           of_visible_keys(values_).matrix(), false);
     }
   }
 
-  void backward(const Run& run, const AttentionGradients& gradients, KeyGradients<T> totals) {
-    move_to(run);
+  void backward(const WorkItem& item, const AttentionGradients& gradients, KeyGradients<T> totals) {
+    move_to(item);
     const auto mix_keys = product_with(keys_, key_count_);
-    for (std::int64_t index = run.tiles.begin; index < run.tiles.end; ++index) {
-      score(tiles_.tile(run.sequence, run.key_head, index));
+    for (std::int64_t index = item.tiles.begin; index < item.tiles.end; ++index) {
+      score(tiles_.tile(item.sequence, item.key_head, index));
       const Strided<T> grad_context = contexts(gradients.context).matrix();
-      const Block<T> grad_scores{scores_.data() + tile_size_, stride_, seen_};
+      const HeadMatrix<T> grad_scores{scores_.data() + tile_size_, stride_, seen_};
       multiply(grad_scores, rows_, problem_.value_width, grad_context,
                of_visible_keys(values_).matrix().transposed(), false);
       softmax_backward(grad_context, static_cast<T*>(gradients.bias));
 
       // A first tile that sees every key writes their gradients, and the others add to them.
-      const bool adds = index > run.tiles.begin || seen_ < key_count_;
-      if (adds && index == run.tiles.begin) {
+      const bool adds = index > item.tiles.begin || seen_ < key_count_;
+      if (adds && index == item.tiles.begin) {
         clear(totals.keys, key_count_);
         clear(totals.values, key_count_);
       }
-      const Block<T> queries = of_queries(problem_.query, problem_.key_width);
+      const HeadMatrix<T> queries = of_queries(problem_.query, problem_.key_width);
       const auto mix_queries = product_with(queries, rows_);
       multiply(of_visible_keys(totals.values), seen_, rows_, {scores_.data(), 1, stride_}, grad_context,
                adds);
@@ -133,19 +134,19 @@ class HeadWorker {
   }
 
  private:
-  void move_to(const Run& run) {
-    sequence_ = run.sequence;
+  void move_to(const WorkItem& item) {
+    sequence_ = item.sequence;
     first_key_ = problem_.key_starts[sequence_];
     key_count_ = problem_.key_lengths[sequence_];
-    keys_ = consecutive(block_of<T>(problem_.key, 0, run.key_head, problem_.key_width), 0);
-    values_ = consecutive(block_of<T>(problem_.value, 0, run.key_head, problem_.value_width),
+    keys_ = consecutive(head_matrix<T>(problem_.key, 0, item.key_head, problem_.key_width), 0);
+    values_ = consecutive(head_matrix<T>(problem_.value, 0, item.key_head, problem_.value_width),
                           key_count_ * keys_.width);
   }
 
   // This sequence's rows of a table. Those of a cache lie anywhere, and are copied together.
-  Block<T> consecutive(Block<T> table, std::int64_t offset) const {
+  HeadMatrix<T> consecutive(HeadMatrix<T> table, std::int64_t offset) const {
     if (problem_.key_rows.empty()) return table.from(first_key_);
-    const Block<T> copy{gathered_.data() + offset, table.width, table.width};
+    const HeadMatrix<T> copy{gathered_.data() + offset, table.width, table.width};
     for (std::int64_t key = 0; key < key_count_; ++key) {
       std::copy_n(table.row(problem_.key_rows[first_key_ + key]), table.width, copy.row(key));
     }
@@ -153,23 +154,23 @@ class HeadWorker {
   }
 
   // The product to use on rows that may be hidden, and so may hold anything.
-  auto product_with(Block<T> block, std::int64_t rows) const -> decltype(&multiply<T>) {
+  auto product_with(HeadMatrix<T> matrix, std::int64_t rows) const -> decltype(&multiply<T>) {
     if (!scales_first_ && !problem_.causal && problem_.window == 0) return multiply<T>;
     V total = 0;
     for (std::int64_t row = 0; row < rows; ++row) {
       V sum = 0;
-      for (const Part<T> part : Parts<T>{block.width}) sum = sum + part.load(block.row(row));
+      for (const Part<T> part : Parts<T>{matrix.width}) sum = sum + part.load(matrix.row(row));
       total = total + sum;
     }
     return std::isfinite(sum_of(total)) ? multiply<T> : multiply_skipping_zeros<T>;
   }
 
   // These give the tile's part of an operand.
-  Block<T> of_visible_keys(Block<T> keys) const { return keys.from(tile_.keys.begin); }
-  Block<T> of_queries(HeadRows rows, std::int64_t width) const {
-    return block_of<T>(rows, first_query_, tile_.head, width);
+  HeadMatrix<T> of_visible_keys(HeadMatrix<T> keys) const { return keys.from(tile_.keys.begin); }
+  HeadMatrix<T> of_queries(HeadRows rows, std::int64_t width) const {
+    return head_matrix<T>(rows, first_query_, tile_.head, width);
   }
-  Block<T> contexts(const void* data) const {
+  HeadMatrix<T> contexts(const void* data) const {
     return of_queries({const_cast<void*>(data), problem_.heads * problem_.value_width}, problem_.value_width);
   }
 
@@ -300,7 +301,7 @@ class HeadWorker {
 
   // Turns the scores into weights, and the weights' gradients, which follow them, into the scores'.
   void softmax_backward(Strided<T> grad_context, T* grad_bias) const {
-    const Block<T> context = contexts(problem_.context);
+    const HeadMatrix<T> context = contexts(problem_.context);
     PerQuery expected;  // the mean of the weights' gradients, under the weights
     for (std::int64_t row = 0; row < rows_; ++row) {
       V sum = 0;
@@ -345,8 +346,8 @@ class HeadWorker {
   std::int64_t sequence_ = 0;
   std::int64_t first_key_ = 0;
   std::int64_t key_count_ = 0;
-  Block<T> keys_{};
-  Block<T> values_{};
+  HeadMatrix<T> keys_{};
+  HeadMatrix<T> values_{};
 
   AttentionTiles::Tile tile_{};
   std::int64_t first_query_ = 0;
@@ -360,12 +361,12 @@ class HeadWorker {
 template <class T>
 void forward(const Attention& problem) {
   if (problem.max_queries == 0) return;
-  if (AttentionStep<T>::takes(problem)) return AttentionStep<T>(problem).run();
+  if (FlashDecoding<T>::takes(problem)) return FlashDecoding<T>(problem).run();
   const AttentionTiles tiles(problem);
   run_tasks(tiles.tasks(), [&](std::int64_t task) {
     const FlushSubnormals flush;
     HeadWorker<T> head(problem, tiles, false);
-    tiles.for_each_run(task, [&](const Run& run) { head.forward(run); });
+    tiles.for_each_item(task, [&](const WorkItem& item) { head.forward(item); });
   });
 }
 
@@ -374,15 +375,15 @@ void backward(const Attention& problem, const AttentionGradients& gradients) {
   if (problem.max_queries == 0 && problem.max_keys == 0) return;
   const std::int64_t key_width = problem.key_width;
   const std::int64_t value_width = problem.value_width;
-  const auto totals_of = [&](const Run& run) -> KeyGradients<T> {
-    const std::int64_t first = problem.key_starts[run.sequence];
-    return {block_of<T>(gradients.key, first, run.key_head, key_width),
-            block_of<T>(gradients.value, first, run.key_head, value_width)};
+  const auto totals_of = [&](const WorkItem& item) -> KeyGradients<T> {
+    const std::int64_t first = problem.key_starts[item.sequence];
+    return {head_matrix<T>(gradients.key, first, item.key_head, key_width),
+            head_matrix<T>(gradients.value, first, item.key_head, value_width)};
   };
 
   // A task that continues another's key head keeps its gradients apart, to be added at the end.
   const AttentionTiles tiles(problem);
-  std::vector<Run> continued(tiles.tasks() - 1);
+  std::vector<WorkItem> continued(tiles.tasks() - 1);
   const Scratch<T> spare(std::ssize(continued) * problem.max_keys * (key_width + value_width));
   const auto spare_of = [&](std::int64_t index) -> KeyGradients<T> {
     T* keys = spare.data() + index * problem.max_keys * (key_width + value_width);
@@ -391,17 +392,17 @@ void backward(const Attention& problem, const AttentionGradients& gradients) {
   run_tasks(tiles.tasks(), [&](std::int64_t task) {
     const FlushSubnormals flush;
     HeadWorker<T> head(problem, tiles, true);
-    tiles.for_each_run(task, [&](const Run& run) {
-      if (run.tiles.begin > 0) continued[task - 1] = run;
-      head.backward(run, gradients, run.tiles.begin > 0 ? spare_of(task - 1) : totals_of(run));
+    tiles.for_each_item(task, [&](const WorkItem& item) {
+      if (item.tiles.begin > 0) continued[task - 1] = item;
+      head.backward(item, gradients, item.tiles.begin > 0 ? spare_of(task - 1) : totals_of(item));
     });
   });
   for (std::int64_t index = 0; index < std::ssize(continued); ++index) {
-    const Run& run = continued[index];
-    if (run.tiles.size() == 0) continue;
-    const KeyGradients<T> totals = totals_of(run);
+    const WorkItem& item = continued[index];
+    if (item.tiles.size() == 0) continue;
+    const KeyGradients<T> totals = totals_of(item);
     const KeyGradients<T> terms = spare_of(index);
-    for (std::int64_t key = 0; key < problem.key_lengths[run.sequence]; ++key) {
+    for (std::int64_t key = 0; key < problem.key_lengths[item.sequence]; ++key) {
       add_multiple<T>(totals.keys.row(key), terms.keys.row(key), 1, key_width);
       add_multiple<T>(totals.values.row(key), terms.values.row(key), 1, value_width);
     }

@@ -36,9 +36,9 @@ class FewRowsByColumns {
   static void multiply(const Gemm<T>& gemm) {
     const bool is_large = gemm.depth >= 256 && gemm.depth * gemm.columns > 65536;
     if (!is_large) return multiply_neighbours(gemm);
-    const std::int64_t band = gemm.columns / tile_width;
-    multiply_streams(gemm, band);
-    multiply_neighbours(gemm.only_columns({band * tile_width, gemm.columns}));
+    const std::int64_t spacing = gemm.columns / tile_width;
+    multiply_streams(gemm, spacing);
+    multiply_neighbours(gemm.only_columns({spacing * tile_width, gemm.columns}));
   }
 
  private:
@@ -102,28 +102,30 @@ class FewRowsByColumns {
 
   // Cuts b into bands of columns, and takes one column of each at a time. Rows beyond a tile's height pass
   // over the same columns again, now in cache. Memory would idle meanwhile, so they prefetch the next ones.
-  [[gnu::noinline]] static void multiply_streams(const Gemm<T> gemm, std::int64_t band) {
+  [[gnu::noinline]] static void multiply_streams(const Gemm<T> gemm, std::int64_t spacing) {
     const std::int64_t later_passes = divide_up(gemm.rows, tile_height) - 1;
     const std::int64_t step = later_passes > 0 ? cache_line / later_passes : 0;
     const std::int64_t per_pass = gemm.depth / cache_line * step;
-    for (std::int64_t first = 0; first < band; ++first) {
+    for (std::int64_t first = 0; first < spacing; ++first) {
       Prefetch next;
       for (std::int64_t top = 0, pass = 0; top < gemm.rows; top += next_height(gemm.rows - top), ++pass) {
-        write_distant(gemm, top, first, band, next);
-        if (first + 1 < band) next = {gemm.b.column_stride + pass * per_pass, step};
+        write_distant(gemm, top, first, spacing, next);
+        if (first + 1 < spacing) next = {gemm.b.column_stride + pass * per_pass, step};
       }
     }
   }
 
   template <int Rows = tile_height>
   static WEFT_INLINE void write_distant(const Gemm<T>& gemm, std::int64_t top, std::int64_t first,
-                                        std::int64_t band, Prefetch next) {
+                                        std::int64_t spacing, Prefetch next) {
     if constexpr (Rows > 1) {
-      if (next_height(gemm.rows - top) < Rows) return write_distant<Rows - 1>(gemm, top, first, band, next);
+      if (next_height(gemm.rows - top) < Rows)
+        return write_distant<Rows - 1>(gemm, top, first, spacing, next);
     }
     Columns columns;
 #pragma GCC unroll 4
-    for (int c = 0; c < tile_width; ++c) columns[c] = gemm.b.data + (first + c * band) * gemm.b.column_stride;
+    for (int c = 0; c < tile_width; ++c)
+      columns[c] = gemm.b.data + (first + c * spacing) * gemm.b.column_stride;
     const std::array<V, Rows> merged = dots<Rows>(gemm, top, columns, next);
 #pragma GCC unroll 8
     for (int r = 0; r < Rows; ++r) {
@@ -134,7 +136,7 @@ class FewRowsByColumns {
       T* out = gemm.out + (top + r) * gemm.out_stride;
 #pragma GCC unroll 4
       for (int c = 0; c < tile_width; ++c) {
-        const std::int64_t column = first + c * band;
+        const std::int64_t column = first + c * spacing;
         out[column] = start != nullptr ? results[c] + start[column] : results[c];
       }
     }

@@ -1,5 +1,5 @@
 // Attention for a step of decoding, where no sequence has more than one query. Its time goes into reading
-// keys and values, so it reads whole rows, for all heads at once, and threads take stretches of the keys.
+// keys and values, so it reads whole rows, for all heads at once, and threads take splits of the keys.
 #pragma once
 
 #include "ops/cpu/flush_subnormals.hpp"
@@ -15,10 +15,10 @@ HWY_BEFORE_NAMESPACE();
 namespace weft::detail::cpu::WEFT_TARGET {
 
 template <class T>
-class AttentionStep {
+class FlashDecoding {
   using V = Lanes<T>;
-  using Reader = AttentionStretches::Reader;
-  using Stretch = AttentionStretches::Stretch;
+  using Reader = KeySplits::Reader;
+  using Split = KeySplits::Split;
 
  public:
   static bool takes(const Attention& problem) {
@@ -26,35 +26,34 @@ class AttentionStep {
            problem.key_bias == nullptr && problem.dropout == 0 && static_cast<T>(problem.scale) > 0;
   }
 
-  explicit AttentionStep(const Attention& problem)
+  explicit FlashDecoding(const Attention& problem)
       : problem_(problem),
         group_(problem.heads / problem.key_heads),
-        stretches_(problem, lane_count<T>),
-        summaries_(stretches_.summary_count() * problem.heads * (2 + problem.value_width)) {}
+        splits_(problem, lane_count<T>),
+        summaries_(splits_.summary_count() * problem.heads * (2 + problem.value_width)) {}
 
   void run() const {
     const std::int64_t row_cost = problem_.heads * (problem_.key_width + problem_.value_width) / 4;
-    const std::int64_t tasks =
-        std::min(task_count(stretches_.total_cost() * row_cost), stretches_.summary_count());
+    const std::int64_t tasks = std::min(task_count(splits_.total_cost() * row_cost), splits_.summary_count());
     run_tasks(tasks, [&](std::int64_t task) {
       const FlushSubnormals flush;
-      const Scratch<T> weights(problem_.heads * stretch_size);
-      stretches_.for_each_stretch(task, tasks, [&](const Stretch& stretch) {
-        if (stretch.readers.size() > 1) return summarize_together(stretch);
-        summarize(stretch, weights.data());
+      const Scratch<T> weights(problem_.heads * split_size);
+      splits_.for_each_split(task, tasks, [&](const Split& split) {
+        if (split.readers.size() > 1) return summarize_together(split);
+        summarize(split, weights.data());
       });
     });
-    const std::span<const Reader> readers = stretches_.readers();
-    parallel_for(std::ssize(readers), row_cost * stretches_.summary_count() / std::ssize(readers),
+    const std::span<const Reader> readers = splits_.readers();
+    parallel_for(std::ssize(readers), row_cost * splits_.summary_count() / std::ssize(readers),
                  [&](Range own) {
                    for (const Reader& reader : readers.subspan(own.begin, own.size())) merge(reader);
                  });
   }
 
  private:
-  static constexpr std::int64_t stretch_size = AttentionStretches::max_size;
+  static constexpr std::int64_t split_size = KeySplits::max_size;
 
-  // A stretch's largest score, its sum of exp(score - largest), and its values under those weights.
+  // A split's largest score, its sum of exp(score - largest), and its values under those weights.
   T* summary(std::int64_t index, std::int64_t head) const {
     return &summaries_[(index * problem_.heads + head) * (2 + problem_.value_width)];
   }
@@ -92,16 +91,16 @@ class AttentionStep {
   };
 
   // For several readers, a head's scores and its mix of the values are two matrix products.
-  void summarize_together(const Stretch& stretch) const {
-    const std::int64_t rows = stretch.readers.size();
-    const std::int64_t count = stretch.keys.size();
-    const Reader* readers = &stretches_.readers()[stretch.readers.begin];
+  void summarize_together(const Split& split) const {
+    const std::int64_t rows = split.readers.size();
+    const std::int64_t count = split.keys.size();
+    const Reader* readers = &splits_.readers()[split.readers.begin];
     const auto query_row = [&](std::int64_t i) { return readers[i].query; };
-    const auto key_row = [&](std::int64_t i) { return stretches_.row_of(*readers, stretch.keys.begin + i); };
+    const auto key_row = [&](std::int64_t i) { return splits_.row_of(*readers, split.keys.begin + i); };
     const Gathered queries(problem_.query, rows, problem_.heads * problem_.key_width, query_row);
     const Gathered keys(problem_.key, count, problem_.key_heads * problem_.key_width, key_row);
     const Gathered values(problem_.value, count, problem_.key_heads * problem_.value_width, key_row);
-    const Scratch<T> weights(rows * stretch_size);
+    const Scratch<T> weights(rows * split_size);
     for (std::int64_t head = 0; head < problem_.heads; ++head) {
       Panels<T>::multiply({.rows = rows,
                            .columns = count,
@@ -109,30 +108,30 @@ class AttentionStep {
                            .a = queries.from_column(head * problem_.key_width),
                            .b = keys.from_column(head / group_ * problem_.key_width).transposed(),
                            .out = weights.data(),
-                           .out_stride = stretch_size});
+                           .out_stride = split_size});
       for (std::int64_t row = 0; row < rows; ++row) {
-        T* scores = &weights[row * stretch_size];
+        T* scores = &weights[row * split_size];
         std::fill(scores + count, scores + round_up(count, lane_count<T>), -infinity<T>);
-        exponentiate(summary(stretch.first_summary + row, head), scores, count);
+        exponentiate(summary(split.first_summary + row, head), scores, count);
       }
       Panels<T>::multiply({.rows = rows,
                            .columns = problem_.value_width,
                            .depth = count,
-                           .a = {weights.data(), stretch_size},
+                           .a = {weights.data(), split_size},
                            .b = values.from_column(head / group_ * problem_.value_width),
-                           .out = summary(stretch.first_summary, head) + 2,
+                           .out = summary(split.first_summary, head) + 2,
                            .out_stride = problem_.heads * (2 + problem_.value_width)});
     }
   }
 
-  void summarize(const Stretch& stretch, T* weights) const {
-    const Reader& reader = stretches_.readers()[stretch.readers.begin];
-    const std::int64_t index = stretch.first_summary;
-    const std::int64_t count = stretch.keys.size();
-    std::array<const T*, stretch_size> keys;
-    std::array<const T*, stretch_size> values;
+  void summarize(const Split& split, T* weights) const {
+    const Reader& reader = splits_.readers()[split.readers.begin];
+    const std::int64_t index = split.first_summary;
+    const std::int64_t count = split.keys.size();
+    std::array<const T*, split_size> keys;
+    std::array<const T*, split_size> values;
     for (std::int64_t i = 0; i < count; ++i) {
-      const std::int64_t row = stretches_.row_of(reader, stretch.keys.begin + i);
+      const std::int64_t row = splits_.row_of(reader, split.keys.begin + i);
       keys[i] = row_in(problem_.key, row);
       values[i] = row_in(problem_.value, row);
     }
@@ -143,16 +142,16 @@ class AttentionStep {
     for (const Part<T> part : Parts<T>{count}) {
       for (std::int64_t head = 0; head < problem_.heads; ++head) {
         const V scores = dots(queries + head * width, &keys[part.offset], head / group_ * width);
-        store(weights + head * stretch_size + part.offset, part.padded(scores, -infinity<T>));
+        store(weights + head * split_size + part.offset, part.padded(scores, -infinity<T>));
       }
     }
     for (std::int64_t head = 0; head < problem_.heads; ++head) {
-      exponentiate(summary(index, head), weights + head * stretch_size, count);
+      exponentiate(summary(index, head), weights + head * split_size, count);
     }
     constexpr std::int64_t block = 16;  // rows that stay in the first cache until all heads have read them
     for (std::int64_t first = 0; first < count; first += block) {
       for (std::int64_t head = 0; head < problem_.heads; ++head) {
-        add_values(summary(index, head) + 2, weights + head * stretch_size + first,
+        add_values(summary(index, head) + 2, weights + head * split_size + first,
                    {&values[first], &values[first] + std::min(block, count - first)},
                    head / group_ * problem_.value_width);
       }
@@ -216,8 +215,8 @@ class AttentionStep {
   void merge(const Reader& reader) const {
     for (std::int64_t head = 0; head < problem_.heads; ++head) {
       T* total = summary(reader.first_summary, head);
-      for (std::int64_t index = stretches_.next_summary(reader.first_summary); index >= 0;
-           index = stretches_.next_summary(index)) {
+      for (std::int64_t index = splits_.next_summary(reader.first_summary); index >= 0;
+           index = splits_.next_summary(index)) {
         absorb(total, summary(index, head));
       }
       const std::int64_t place = reader.query * problem_.heads + head;
@@ -242,7 +241,7 @@ class AttentionStep {
 
   const Attention& problem_;
   std::int64_t group_;
-  AttentionStretches stretches_;
+  KeySplits splits_;
   Scratch<T> summaries_;
 };
 

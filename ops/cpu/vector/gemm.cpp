@@ -18,7 +18,7 @@ constexpr std::int64_t block_size = (256 << 10) / sizeof(T);
 template <class T>
 struct Workspace {
   alignas(64) std::array<T, block_size<T>> panels;
-  alignas(64) std::array<T, block_depth * band_rows> band;
+  alignas(64) std::array<T, block_depth * a_block_rows> a_block;
 };
 
 template <class T>
@@ -91,20 +91,20 @@ template <class T>
 void multiply_block(const Gemm<T>& block) {
   Workspace<T>& space = workspace<T>();
   Panels<T>::pack(space.panels.data(), block.b, block.depth, block.columns, block.rounded);
-  for (std::int64_t top = 0; top < block.rows; top += band_rows) {
-    Gemm<T> band = block.only_rows({top, std::min(block.rows, top + band_rows)});
-    if (copies_a(band)) {
-      T* tiles = space.band.data();
-      if (band.rows == band_rows) {
-        copy_into_tiles(tiles, band, band_rows);  // a constant, so that its loops unroll
+  for (std::int64_t top = 0; top < block.rows; top += a_block_rows) {
+    Gemm<T> part = block.only_rows({top, std::min(block.rows, top + a_block_rows)});
+    if (copies_a(part)) {
+      T* tiles = space.a_block.data();
+      if (part.rows == a_block_rows) {
+        copy_into_tiles(tiles, part, a_block_rows);  // a constant, so that its loops unroll
       } else {
-        copy_into_tiles(tiles, band, band.rows);
+        copy_into_tiles(tiles, part, part.rows);
       }
-      band.a = {tiles, band.depth};
-      band.a_in_tiles = true;
+      part.a = {tiles, part.depth};
+      part.a_in_tiles = true;
     }
-    multiply_panels(band, space.panels.data());
-    band.finish();
+    multiply_panels(part, space.panels.data());
+    part.finish();
   }
 }
 
@@ -120,13 +120,13 @@ void multiply_blocked(const Gemm<T>& gemm) {
   if (gemm.depth <= deepest && packed_size<T>(gemm.depth, gemm.columns) <= block_size<T>)
     return multiply_block(gemm);
 
-  const std::int64_t stretches = divide_up(gemm.depth, block_depth);
-  const std::int64_t most_columns = block_size<T> / divide_up(gemm.depth, stretches);
+  const std::int64_t depth_blocks = divide_up(gemm.depth, block_depth);
+  const std::int64_t most_columns = block_size<T> / divide_up(gemm.depth, depth_blocks);
   const std::int64_t strips = divide_up(gemm.columns, most_columns / panel_width<T> * panel_width<T>);
   for (std::int64_t across = 0; across < strips; ++across) {
     const Gemm<T> strip = gemm.only_columns(share(gemm.columns, across, strips, panel_width<T>));
-    for (std::int64_t stretch = 0; stretch < stretches; ++stretch) {
-      multiply_block(strip.only_depth(share(gemm.depth, stretch, stretches)));
+    for (std::int64_t along = 0; along < depth_blocks; ++along) {
+      multiply_block(strip.only_depth(share(gemm.depth, along, depth_blocks)));
     }
   }
 }
@@ -137,7 +137,7 @@ template <class T>
 bool repays_packing(const Gemm<T>& gemm) {
   constexpr std::int64_t beyond_the_caches = 1 << 22;  // packing reads such a b faster than tiles do
   const std::int64_t size = gemm.depth * gemm.columns;
-  const bool has_many_rows = gemm.rows > (gemm.b_is_cached ? 2 * band_rows : 2 * tile_rows);
+  const bool has_many_rows = gemm.rows > (gemm.b_is_cached ? 2 * a_block_rows : 2 * tile_rows);
   return size > beyond_the_caches ||
          (has_many_rows && size > (gemm.rows > 4 * tile_rows ? small_b : 2 * small_b));
 }
@@ -179,7 +179,7 @@ void Panels<T>::multiply(const Gemm<T>& gemm) {
   } else if (gemm.rows > 4 && gemm.columns == 1 && gemm.out_stride == 1 && gemm.b.row_stride == 1) {
     multiply_column(gemm);
   } else {
-    return multiply_blocked(gemm);  // which sums rows and finishes band by band
+    return multiply_blocked(gemm);  // which sums rows and finishes block by block
   }
   sum_rows_of_a(gemm);
   gemm.finish();

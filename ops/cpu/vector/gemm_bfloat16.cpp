@@ -72,19 +72,19 @@ void pair_columns(float* out, std::int64_t out_stride, Strided<float> in, std::i
 
 constexpr std::int64_t most_pairs = 128;
 
-// Takes the whole panels of a paired band to the matrix unit. Returns the columns done.
-[[maybe_unused]] WEFT_INLINE std::int64_t multiply_on_matrix_unit(const Gemm<float>& band,
+// Takes the whole panels of a paired block to the matrix unit. Returns the columns done.
+[[maybe_unused]] WEFT_INLINE std::int64_t multiply_on_matrix_unit(const Gemm<float>& block,
                                                                   const float* panels,
                                                                   std::int64_t whole_depth) {
   alignas(64) std::array<float, amx::most_rows * most_pairs> by_rows;
-  for (std::int64_t top = 0; top < band.rows; top += amx::most_rows) {
-    const Gemm<float> part = band.only_rows({top, std::min(band.rows, top + amx::most_rows)});
-    if (band.a.column_stride != 1)
+  for (std::int64_t top = 0; top < block.rows; top += amx::most_rows) {
+    const Gemm<float> part = block.only_rows({top, std::min(block.rows, top + amx::most_rows)});
+    if (block.a.column_stride != 1)
       copy_transposing(by_rows.data(), most_pairs, part.a, part.rows, part.depth);
     amx::multiply({.rows = part.rows,
                    .panels = part.columns / amx::panel_width,
                    .depth = part.depth,
-                   .a = band.a.column_stride == 1 ? part.a.data : by_rows.data(),
+                   .a = block.a.column_stride == 1 ? part.a.data : by_rows.data(),
                    .a_stride = most_pairs,
                    .b = panels,
                    .panel_stride = amx::panel_width * whole_depth,
@@ -93,28 +93,29 @@ constexpr std::int64_t most_pairs = 128;
                    .addend = part.accumulate ? part.out : part.bias,
                    .addend_stride = part.accumulate ? part.out_stride : 0});
   }
-  return band.columns - band.columns % amx::panel_width;
+  return block.columns - block.columns % amx::panel_width;
 }
 
-// A band of rows, over a stretch of the depth that starts at `first_pair`.
-void multiply_band(Gemm<float> band, const float* panels, std::int64_t whole_depth, std::int64_t first_pair) {
-  alignas(64) std::array<float, band_rows * most_pairs> pairs;
-  if (band.a.column_stride == 1) {
-    pair_columns(pairs.data(), most_pairs, band.a, band.rows, band.depth);
-    band.a = {pairs.data(), most_pairs};
+// A block of rows, over a stretch of the depth that starts at `first_pair`.
+void multiply_row_block(Gemm<float> block, const float* panels, std::int64_t whole_depth,
+                        std::int64_t first_pair) {
+  alignas(64) std::array<float, a_block_rows * most_pairs> pairs;
+  if (block.a.column_stride == 1) {
+    pair_columns(pairs.data(), most_pairs, block.a, block.rows, block.depth);
+    block.a = {pairs.data(), most_pairs};
   } else {
-    pair_rows(pairs.data(), band_rows, band.a.transposed(), band.depth, band.rows);
-    band.a = {pairs.data(), 1, band_rows};
+    pair_rows(pairs.data(), a_block_rows, block.a.transposed(), block.depth, block.rows);
+    block.a = {pairs.data(), 1, a_block_rows};
   }
-  band.depth = divide_up(band.depth, 2);
+  block.depth = divide_up(block.depth, 2);
   std::int64_t left = 0;
   if constexpr (panel_width<float> == amx::panel_width) {
     if (processor::has_amx()) {
-      left = multiply_on_matrix_unit(band, panels + first_pair * amx::panel_width, whole_depth);
+      left = multiply_on_matrix_unit(block, panels + first_pair * amx::panel_width, whole_depth);
     }
   }
-  for (; left < band.columns; left += panel_width<float>) {
-    Gemm<float> panel = band.only_columns({left, std::min(band.columns, left + panel_width<float>)});
+  for (; left < block.columns; left += panel_width<float>) {
+    Gemm<float> panel = block.only_columns({left, std::min(block.columns, left + panel_width<float>)});
     const std::int64_t stride = round_up(panel.columns, lane_count<float>);
     panel.b = {panels + left * whole_depth + first_pair * stride, stride};
     multiply_panel<PairTerms>(panel);
@@ -139,11 +140,11 @@ void round_panels(float* panels, std::int64_t depth, std::int64_t columns) {
 }
 
 void multiply_rounded(const Gemm<float>& gemm, const float* panels) {
-  for (std::int64_t top = 0; top < gemm.rows; top += band_rows) {
-    const Gemm<float> band = gemm.only_rows({top, std::min(gemm.rows, top + band_rows)});
+  for (std::int64_t top = 0; top < gemm.rows; top += a_block_rows) {
+    const Gemm<float> block = gemm.only_rows({top, std::min(gemm.rows, top + a_block_rows)});
     for (std::int64_t done = 0; done == 0 || done < gemm.depth; done += 2 * most_pairs) {
-      multiply_band(band.only_depth({done, std::min(gemm.depth, done + 2 * most_pairs)}), panels, gemm.depth,
-                    done / 2);
+      multiply_row_block(block.only_depth({done, std::min(gemm.depth, done + 2 * most_pairs)}), panels,
+                         gemm.depth, done / 2);
     }
   }
 }

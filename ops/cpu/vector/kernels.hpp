@@ -14,9 +14,9 @@ class Kernels final : public VectorKernels {
   void draw(const Draw& draw, DType dtype, std::int64_t first, std::int64_t count, void* out) override;
   void matmul(const Product& product) override;
 
-  std::int64_t laid_out_size(const Product& product) override;
-  void lay_out(const Product& product, void* layout) override;
-  void product_with_layout(const Product& product, const void* layout) override;
+  std::int64_t prepacked_size(const Product& product) override;
+  void prepack(const Product& product, void* prepacked) override;
+  void prepacked_product(const Product& product, const void* prepacked) override;
   void product_with(const Product& product, const Epilogue& epilogue) override;
   void add_products(const ProductSum& problem) override;
   bool softmax(Rows rows, bool log, void* output, const void* input) override;

@@ -9,7 +9,7 @@ namespace weft::detail::cpu::WEFT_TARGET {
 namespace {
 
 // Some columns of one sequence. The offsets count elements.
-struct Strip {
+struct ScanStrip {
   std::int64_t steps;
   std::int64_t columns;
   std::int64_t first;   // of the first step's row
@@ -19,7 +19,7 @@ struct Strip {
 
 // A lone column keeps its state in a register.
 template <class T>
-void scan_column(const LinearScan& problem, const Strip strip) {
+void scan_column(const LinearScan& problem, const ScanStrip strip) {
   const T* a = static_cast<const T*>(problem.a);
   const T* b = static_cast<const T*>(problem.b);
   T* h = static_cast<T*>(problem.h);
@@ -30,7 +30,7 @@ void scan_column(const LinearScan& problem, const Strip strip) {
 }
 
 template <class T>
-void scan_strip(const LinearScan& problem, const Strip strip) {
+void scan_strip(const LinearScan& problem, const ScanStrip strip) {
   if (strip.columns == 1) return scan_column<T>(problem, strip);
   const T* previous =
       problem.initial != nullptr ? static_cast<const T*>(problem.initial) + strip.state : nullptr;
@@ -46,7 +46,8 @@ void scan_strip(const LinearScan& problem, const Strip strip) {
 }
 
 template <class T>
-void scan_strip_backward(const LinearScan& problem, const LinearScanGradients& gradients, const Strip strip) {
+void scan_strip_backward(const LinearScan& problem, const LinearScanGradients& gradients,
+                         const ScanStrip strip) {
   const T* initial =
       problem.initial != nullptr ? static_cast<const T*>(problem.initial) + strip.state : nullptr;
   T* carried = static_cast<T*>(gradients.initial) + strip.state;
@@ -81,11 +82,11 @@ void for_each_strip(const LinearScan& problem, const Body& body) {
     for (std::int64_t sequence = 0; sequence < problem.sequences; ++sequence) {
       const Range rows{problem.start(sequence), problem.start(sequence + 1)};
       if (rows.begin < own.begin || rows.begin >= own.end) continue;
-      body(Strip{.steps = rows.size(),
-                 .columns = columns.size(),
-                 .first = (problem.reverse ? rows.end - 1 : rows.begin) * width + columns.begin,
-                 .stride = problem.reverse ? -width : width,
-                 .state = sequence * width + columns.begin});
+      body(ScanStrip{.steps = rows.size(),
+                     .columns = columns.size(),
+                     .first = (problem.reverse ? rows.end - 1 : rows.begin) * width + columns.begin,
+                     .stride = problem.reverse ? -width : width,
+                     .state = sequence * width + columns.begin});
     }
   });
 }
@@ -98,14 +99,14 @@ namespace weft::detail::cpu::WEFT_TARGET {
 
 bool Kernels::linear_scan(const LinearScan& problem) {
   with_float_type(problem.dtype, [&]<class T>(T) {
-    for_each_strip(problem, [&](Strip strip) { scan_strip<T>(problem, strip); });
+    for_each_strip(problem, [&](ScanStrip strip) { scan_strip<T>(problem, strip); });
   });
   return true;
 }
 
 void Kernels::linear_scan_backward(const LinearScan& problem, const LinearScanGradients& gradients) {
   with_float_type(problem.dtype, [&]<class T>(T) {
-    for_each_strip(problem, [&](Strip strip) { scan_strip_backward<T>(problem, gradients, strip); });
+    for_each_strip(problem, [&](ScanStrip strip) { scan_strip_backward<T>(problem, gradients, strip); });
   });
 }
 

@@ -50,7 +50,7 @@ WEFT_INLINE std::array<Lanes<T>, Gates> gate_sums(const T* panels, const T* h, s
 }
 
 template <class T>
-void lay_out_by_units(T* panels, const Recurrence& layer, const Recurrence::Direction& weights) {
+void prepack_by_units(T* panels, const Recurrence& layer, const Recurrence::Direction& weights) {
   const std::int64_t hidden = layer.hidden;
   const std::int64_t gates = gate_count(layer.cell);
   const std::int64_t stride = gates * lane_count<T>;
@@ -79,7 +79,7 @@ template <Cell Kind, class T>
   T* next_h = h + room;
   T* const c = next_h + room;
   T* const panels = c + room;
-  lay_out_by_units(panels, layer, layer.directions[direction]);
+  prepack_by_units(panels, layer, layer.directions[direction]);
 
   auto initial = [&](const void* state, Part<T> part) WEFT_INLINE_LAMBDA {
     return state != nullptr ? part.load(static_cast<const T*>(state) + direction * hidden) : Lanes<T>(0);
@@ -90,7 +90,7 @@ template <Cell Kind, class T>
   }
 
   const bool fits_cache = gates * hidden * room * sizeof(T) <= 24 << 10;
-  const std::int64_t steps = layer.schedule.steps;
+  const std::int64_t steps = layer.batch.steps;
   const auto* const inputs = static_cast<const T*>(layer.directions[direction].gates);
   T* const outputs = static_cast<T*>(results.output) + direction * hidden;
   const std::int64_t output_stride = layer.direction_count * hidden;
@@ -148,12 +148,12 @@ bool is_lone_sequence(const Recurrence& layer) {
   const bool is_training = layer.directions[0].previous != nullptr;
   // A single step would not repay laying the weights out, and large ones are better shared among threads.
   const bool suits =
-      layer.schedule.steps > 1 && task_count(gate_count(layer.cell) * layer.hidden * layer.hidden / 3) == 1;
-  return layer.schedule.sequences == 1 && is_plain && !is_training && suits;
+      layer.batch.steps > 1 && task_count(gate_count(layer.cell) * layer.hidden * layer.hidden / 3) == 1;
+  return layer.batch.sequences == 1 && is_plain && !is_training && suits;
 }
 
 void run_lone_sequence(const Recurrence& layer, const RecurrenceResults& results) {
-  const std::int64_t work = layer.schedule.steps * layer.hidden * (layer.hidden / 2 + 16);
+  const std::int64_t work = layer.batch.steps * layer.hidden * (layer.hidden / 2 + 16);
   parallel_for(layer.direction_count, work, [&](Range directions) {
     const FlushSubnormals flush;
     with_float_type(layer.dtype, [&]<class T>(T) {

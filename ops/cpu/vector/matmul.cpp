@@ -129,26 +129,26 @@ void for_panels(const Product& product, const Body& body) {
 
 // The element after the panels says whether they are rounded, as the precision may change while they are
 // kept.
-std::int64_t Kernels::laid_out_size(const Product& product) {
+std::int64_t Kernels::prepacked_size(const Product& product) {
   return with_float_type(product.dtype,
                          [&]<class T>(T) { return packed_size<T>(product.depth, product.columns) + 1; });
 }
 
-void Kernels::lay_out(const Product& product, void* layout) {
+void Kernels::prepack(const Product& product, void* prepacked) {
   with_float_type(product.dtype, [&]<class T>(T) {
     const bool rounded = rounds_operands(product.dtype);
-    static_cast<T*>(layout)[packed_size<T>(product.depth, product.columns)] = rounded;
+    static_cast<T*>(prepacked)[packed_size<T>(product.depth, product.columns)] = rounded;
     for_panels<T>(product, [&](const Gemm<T>& gemm, std::int64_t offset) {
-      Panels<T>::pack(static_cast<T*>(layout) + offset, gemm.b, gemm.depth, gemm.columns, rounded);
+      Panels<T>::pack(static_cast<T*>(prepacked) + offset, gemm.b, gemm.depth, gemm.columns, rounded);
     });
   });
 }
 
-void Kernels::product_with_layout(const Product& product, const void* layout) {
+void Kernels::prepacked_product(const Product& product, const void* prepacked) {
   with_float_type(product.dtype, [&]<class T>(T) {
     for_panels<T>(product, [&](Gemm<T> gemm, std::int64_t offset) {
-      gemm.rounded = static_cast<const T*>(layout)[packed_size<T>(product.depth, product.columns)] != 0;
-      Panels<T>::multiply_packed(gemm, static_cast<const T*>(layout) + offset);
+      gemm.rounded = static_cast<const T*>(prepacked)[packed_size<T>(product.depth, product.columns)] != 0;
+      Panels<T>::multiply_packed(gemm, static_cast<const T*>(prepacked) + offset);
     });
   });
 }

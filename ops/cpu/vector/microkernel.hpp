@@ -7,7 +7,7 @@ HWY_BEFORE_NAMESPACE();
 namespace weft::detail::cpu::WEFT_TARGET {
 
 // The rows of a that pass over each panel together.
-inline constexpr std::int64_t band_rows = 48;
+inline constexpr std::int64_t a_block_rows = 48;
 
 template <class T>
 WEFT_INLINE void prefetch_row(const T* row, std::int64_t size) {
@@ -82,7 +82,7 @@ template <class Terms, std::int64_t AlongA, class T>
   gemm.b.row_stride = panel_width<T>;
   gemm.a.column_stride = AlongA;
   gemm.a_in_tiles = AlongA == tile_rows;
-  if (AlongA == band_rows) gemm.a.row_stride = 1;
+  if (AlongA == a_block_rows) gemm.a.row_stride = 1;
   std::int64_t top = 0;
   for (; starts_with_tile(tile_rows, gemm.rows - top); top += tile_rows) {
 #pragma GCC unroll 8
@@ -112,8 +112,8 @@ WEFT_INLINE void multiply_panel(const Gemm<T>& gemm) {
       done = multiply_full_tiles<Terms, tile_rows>(gemm);
     } else if (gemm.a.column_stride == 1) {
       done = multiply_full_tiles<Terms, 1>(gemm);
-    } else if (gemm.a.column_stride == band_rows) {
-      done = multiply_full_tiles<Terms, band_rows>(gemm);
+    } else if (gemm.a.column_stride == a_block_rows) {
+      done = multiply_full_tiles<Terms, a_block_rows>(gemm);
     }
   }
   if (done < gemm.rows) multiply_tiles<Terms, tile_rows, Vectors>(gemm, done);

@@ -76,29 +76,29 @@ void pack_panels(T* panels, Strided<T> b, std::int64_t depth, std::int64_t colum
 // Copies some rows of a transposed a, so that each tile reads its elements one after another: a long stride
 // would map them all onto a few cache sets. Adds to the row sums on the way.
 template <class T>
-WEFT_INLINE void copy_into_tiles(T* tiles, const Gemm<T> band, std::int64_t rows) {
+WEFT_INLINE void copy_into_tiles(T* tiles, const Gemm<T> block, std::int64_t rows) {
   std::int64_t in_full_tiles = 0;
   while (starts_with_tile(tile_rows, rows - in_full_tiles)) in_full_tiles += tile_rows;
-  std::array<T, band_rows> sums{};
-  for (std::int64_t k = 0; k < band.depth; ++k) {
-    const T* column = band.a.from(0, k).data;
-    prefetch_row(column + lines_ahead * band.a.column_stride, band_rows + 1);
+  std::array<T, a_block_rows> sums{};
+  for (std::int64_t k = 0; k < block.depth; ++k) {
+    const T* column = block.a.from(0, k).data;
+    prefetch_row(column + lines_ahead * block.a.column_stride, a_block_rows + 1);
 #pragma GCC unroll 8
     for (std::int64_t top = 0; top < in_full_tiles; top += tile_rows) {
-      std::memcpy(tiles + top * band.depth + k * tile_rows, column + top, tile_rows * sizeof(T));
+      std::memcpy(tiles + top * block.depth + k * tile_rows, column + top, tile_rows * sizeof(T));
     }
-    if (band.row_sums == nullptr) continue;
+    if (block.row_sums == nullptr) continue;
 #pragma GCC unroll 6
     for (const Part<T> part : Parts<T>{rows})
       store(&sums[part.offset], load(&sums[part.offset]) + part.load(column));
   }
-  if (band.row_sums != nullptr) add_line(band.row_sums, sums.data(), rows);
+  if (block.row_sums != nullptr) add_line(block.row_sums, sums.data(), rows);
 
   for (std::int64_t top = in_full_tiles, height = tile_rows; top < rows; top += height) {
     while (!starts_with_tile(height, rows - top)) --height;
-    for (std::int64_t k = 0; k < band.depth; ++k) {
+    for (std::int64_t k = 0; k < block.depth; ++k) {
       for (std::int64_t r = 0; r < height; ++r)
-        tiles[top * band.depth + k * height + r] = *band.a.from(top + r, k).data;
+        tiles[top * block.depth + k * height + r] = *block.a.from(top + r, k).data;
     }
   }
 }

@@ -27,13 +27,13 @@ struct Group {
   std::int64_t among(std::int64_t slots) const {
     return groups == 1 ? slots : divide_up(slots - first, groups);
   }
-  std::int64_t size() const { return among(layer.schedule.sequences); }
-  std::int64_t running(std::int64_t step) const { return among(layer.schedule.running(step)); }
-  std::int64_t steps() const { return layer.schedule.length(first); }
+  std::int64_t size() const { return among(layer.batch.sequences); }
+  std::int64_t running(std::int64_t step) const { return among(layer.batch.running(step)); }
+  std::int64_t steps() const { return layer.batch.length(first); }
   LoopSize loop() const { return {steps(), size()}; }
 
   std::int64_t token(std::int64_t member, std::int64_t step) const {
-    return layer.schedule.row(first + member * groups, step, direction == 1);
+    return layer.batch.row(first + member * groups, step, direction == 1);
   }
 
   // The rows from a token to the one that follows it in this direction.
@@ -45,7 +45,7 @@ struct Group {
   // Rows: of a token's h in the output, and of a member among the initial and final states.
   std::int64_t output_row(std::int64_t token) const { return token * layer.direction_count + direction; }
   std::int64_t state_row(std::int64_t member) const {
-    return direction * layer.schedule.sequences + layer.schedule.sequence(first + member * groups);
+    return direction * layer.batch.sequences + layer.batch.sequence(first + member * groups);
   }
 };
 
@@ -382,18 +382,18 @@ void run_backward(const Group& group, const RecurrenceGradients& gradients) {
 
 template <class Body>
 void for_each_group(const Recurrence& layer, const Body& body) {
-  const Schedule& schedule = layer.schedule;
-  if (schedule.sequences == 0) return;
+  const RecurrentBatch& batch = layer.batch;
+  if (batch.sequences == 0) return;
   const std::int64_t weights = gate_count(layer.cell) * layer.hidden * layer.h_width();
   const std::int64_t threads =
-      task_count(layer.direction_count * schedule.tokens * (weights / 8 + 16 * layer.hidden));
+      task_count(layer.direction_count * batch.tokens * (weights / 8 + 16 * layer.hidden));
 
   // Each group reads all the weights at every step, which large weights repay only over several sequences.
   constexpr std::int64_t cached_weights = 1 << 16;
   constexpr std::int64_t least_members = 8 / tile_vectors;  // whose sums keep the processor busy
   const std::int64_t for_large_weights =
-      schedule.sequences < 2 * tile_rows ? 1 : schedule.sequences / least_members;
-  const std::int64_t most_groups = weights > cached_weights ? for_large_weights : schedule.sequences;
+      batch.sequences < 2 * tile_rows ? 1 : batch.sequences / least_members;
+  const std::int64_t most_groups = weights > cached_weights ? for_large_weights : batch.sequences;
   const std::int64_t groups =
       std::max<std::int64_t>(std::min(threads / layer.direction_count, most_groups), 1);
 

@@ -8,7 +8,7 @@
 namespace weft::detail {
 namespace {
 
-// Queries, keys and values, or their gradients. Without keys, the first is the joint projection.
+// Queries, keys and values, or their gradients. Without keys, the first is the fused QKV projection.
 using QueryKeyValue = std::array<Tensor, 3>;
 
 // The kernels take rows that lie apart, so a slice of a wider projection needs no copy.
@@ -34,16 +34,16 @@ HeadRows head_rows(const QueryKeyValue& in, std::size_t part) {
   return {static_cast<std::byte*>(data_of(in[0])) + skipped * element_size(in[0].dtype()), in[0].stride(0)};
 }
 
-std::span<const std::int64_t> places_in_bias(const AttentionPlan& plan, const PaddingMask& mask) {
+std::span<const std::int64_t> positions_in_bias(const AttentionPlan& plan, const PaddingMask& mask) {
   if (!plan.bias.defined() || !mask.defined()) return {};
   return mask.impl().columns;
 }
 
 // The kernels' description of a call, and the tensors that it points into.
-class Call {
+class KernelArguments {
  public:
-  Call(const QueryKeyValue& inputs, const AttentionPlan& plan, RandomState stream, const Tensor& context,
-       const Tensor& statistics)
+  KernelArguments(const QueryKeyValue& inputs, const AttentionPlan& plan, RandomState stream,
+                  const Tensor& context, const Tensor& statistics)
       : in_(with_contiguous_rows(inputs)),
         bias_(plan.bias.defined() ? expanded_bias(plan) : Tensor()),
         key_bias_(compact(plan.key_bias)),
@@ -64,8 +64,8 @@ class Call {
                  .causal = plan.is_causal,
                  .window = plan.window,
                  .bias = bias_.defined() ? &view_of(bias_) : nullptr,
-                 .bias_rows = places_in_bias(plan, plan.query_mask),
-                 .bias_columns = places_in_bias(plan, plan.key_mask),
+                 .bias_rows = positions_in_bias(plan, plan.query_mask),
+                 .bias_columns = positions_in_bias(plan, plan.key_mask),
                  .key_bias = data_of(key_bias_),
                  .dropout = plan.dropout,
                  .stream = stream,
@@ -113,7 +113,7 @@ struct FusedAttention {
     const QueryKeyValue in{query, key, value};
     Tensor context = allocate_like(query, {query.size(0), plan.heads * head_width(in, 2, plan)});
     statistics = allocate_like(query, {query.size(0), plan.heads, 2});
-    if (!kernels.attention(Call(in, plan, stream, context, statistics).problem())) return {};
+    if (!kernels.attention(KernelArguments(in, plan, stream, context, statistics).problem())) return {};
     if (is_tracked({query, key, value, plan.bias})) result = Saved(context.detach());
     return context;
   }
@@ -127,7 +127,7 @@ struct FusedAttention {
     Tensor grad_bias = back.needs(3) ? filled(plan.score_shape(), 0, bias.dtype(), bias.device()) : Tensor();
     const Tensor grad_context = compact(back.grad());
     const AttentionPlan saved_plan = plan_with(bias);
-    kernels.attention_backward(Call(in, saved_plan, stream, *result, statistics).problem(),
+    kernels.attention_backward(KernelArguments(in, saved_plan, stream, *result, statistics).problem(),
                                {.context = data_of(grad_context),
                                 .query = head_rows(grads, 0),
                                 .key = head_rows(grads, 1),

@@ -35,7 +35,7 @@ struct AttentionPlan {
   RandomState draw_stream() const { return dropout > 0 ? next_random_stream() : RandomState{}; }
 };
 
-// Without key and value, the first is the joint projection [tokens, 3 * H * E].
+// Without key and value, the first is the fused QKV projection [tokens, 3 * H * E].
 Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const AttentionPlan& plan);
 
 // The plain twin. It can also give the weights.

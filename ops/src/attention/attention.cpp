@@ -236,13 +236,13 @@ PackedSequence scaled_dot_product_attention(const PackedSequence& query, const P
 
 PackedSequence self_attention(const PackedSequence& qkv, const AttentionOptions& options) {
   const Op op("self_attention");
-  const Tensor& joint = qkv.data();
-  check_floating(joint, "qkv");
-  check(joint.dim() == 4 && joint.size(1) == 3, "expected qkv of shape [tokens, 3, H, E], but got {}",
-        joint.shape());
-  const AttentionPlan plan{.queries = qkv.layout(), .keys = qkv.layout(), .heads = joint.size(2)};
+  const Tensor& fused_qkv = qkv.data();
+  check_floating(fused_qkv, "qkv");
+  check(fused_qkv.dim() == 4 && fused_qkv.size(1) == 3, "expected qkv of shape [tokens, 3, H, E], but got {}",
+        fused_qkv.shape());
+  const AttentionPlan plan{.queries = qkv.layout(), .keys = qkv.layout(), .heads = fused_qkv.size(2)};
   return qkv.with_data(
-      unflatten(attend_by(options, plan, flatten(joint, 1)), 1, {joint.size(2), joint.size(3)}));
+      unflatten(attend_by(options, plan, flatten(fused_qkv, 1)), 1, {fused_qkv.size(2), fused_qkv.size(3)}));
 }
 
 PackedSequence indexed_attention(const PackedSequence& query, const Tensor& key_table,

@@ -11,7 +11,7 @@
 #include <cmath>
 #include <numeric>
 
-namespace weft::detail::checking {
+namespace weft::detail::gradient_check {
 
 namespace {
 
@@ -34,8 +34,9 @@ constexpr double backward_rounding = 1e-12;
 // A slope is called zero if it is known to be below this share of the largest weight or gradient.
 constexpr double negligible_share = 1e-9;
 
-// A derivative that is off everywhere, but within `rtol`, gives endless leads. This many are followed.
-constexpr int most_leads = 4;
+// A derivative that is off everywhere, but within `rtol`, makes every element a suspect. At most this many
+// are examined.
+constexpr int most_suspects = 4;
 
 // A random sum of errors practically never exceeds this many times their root sum square.
 constexpr double random_sum_bound = 5;
@@ -56,9 +57,9 @@ bool are_alike(const Values& a, const Values& b, double rtol) {
       a, b, [&](double x, double y) { return std::abs(x - y) <= floor + rtol * std::abs(x); });
 }
 
-const char* cause_of_difference(Way way) {
-  if (way == Way::again) return "backward gives other values from one call to the next";
-  if (way == Way::rescaled) return "backward is not linear in the incoming gradient";
+const char* cause_of_difference(BackwardMode mode) {
+  if (mode == BackwardMode::again) return "backward gives other values from one call to the next";
+  if (mode == BackwardMode::rescaled) return "backward is not linear in the incoming gradient";
   return "backward gives other values under create_graph";
 }
 
@@ -85,11 +86,11 @@ std::size_t bisect(std::size_t count, double mismatch,
 class Comparison {
  public:
   // `stops_at_kinks` is for a point that can be left. Elsewhere a kink only widens the error bar.
-  Comparison(Subject& subject, Values results, const std::vector<Way>& ways, const GradcheckOptions& options,
-             bool stops_at_kinks)
+  Comparison(Subject& subject, Values results, const std::vector<BackwardMode>& modes,
+             const GradcheckOptions& options, bool stops_at_kinks)
       : subject_(subject),
         differences_(subject, std::move(results), options.eps),
-        ways_(ways),
+        modes_(modes),
         options_(options),
         stops_at_kinks_(stops_at_kinks) {
     // Large results get small weights, or their rounding would drown the others.
@@ -97,7 +98,7 @@ class Comparison {
       weights_.push_back(draws_.with_sign() / std::max(1.0, std::abs(result)));
     }
 
-    for (const Way way : ways) gradients_.push_back(subject.gradients(weights_, way));
+    for (const BackwardMode mode : modes) gradients_.push_back(subject.gradients(weights_, mode));
     double largest = largest_magnitude(weights_);
     for (variable_ = 0; variable_ < subject.variables().size(); ++variable_) {
       largest = std::max(largest, largest_magnitude(values_in(gradients_[0])));
@@ -112,19 +113,19 @@ class Comparison {
                 .is_zero = !subject_.point(variable).empty(),
                 .by_element = by_element};
     const Values plain = values_in(gradients_[0]);
-    std::vector<std::pair<Way, Values>> others;  // those that do not follow from the plain gradient
-    for (std::size_t i = 1; i < ways_.size(); ++i) {
+    std::vector<std::pair<BackwardMode, Values>> others;  // those that do not follow from the plain gradient
+    for (std::size_t i = 1; i < modes_.size(); ++i) {
       Values other = values_in(gradients_[i]);
       if (finding_.cause.empty() && !are_alike(plain, other, options_.rtol))
-        finding_.cause = cause_of_difference(ways_[i]);
-      if (!are_alike(plain, other, enough_for_element)) others.emplace_back(ways_[i], std::move(other));
+        finding_.cause = cause_of_difference(modes_[i]);
+      if (!are_alike(plain, other, enough_for_element)) others.emplace_back(modes_[i], std::move(other));
     }
 
-    examine_gradient(plain, Way::plain);
-    for (const auto& [way, gradient] : others) {
-      if (!has_failed()) examine_gradient(gradient, way);
+    examine_gradient(plain, BackwardMode::plain);
+    for (const auto& [mode, gradient] : others) {
+      if (!has_failed()) examine_gradient(gradient, mode);
     }
-    finding_.way = way_;
+    finding_.mode = mode_;
     if (has_failed() && !finding_.is_used) finding_.cause = "no gradient reaches it, as after detach()";
     return finding_;
   }
@@ -154,9 +155,9 @@ class Comparison {
     return sum;
   }
 
-  void examine_gradient(const Values& gradient, Way way) {
+  void examine_gradient(const Values& gradient, BackwardMode mode) {
     gradient_ = gradient;
-    way_ = way;
+    mode_ = mode;
     const auto broken = std::ranges::find_if(gradient_, [](double value) { return !std::isfinite(value); });
     if (broken != gradient_.end()) {
       finding_.failure = fmt::format("{}: backward gives {}, which is not finite",
@@ -169,7 +170,8 @@ class Comparison {
     faint_ = faint_share * largest_magnitude(gradient_);
     std::array<Terms, 3> groups;
     for (std::int64_t element = 0; element < std::ssize(gradient_) && !has_failed(); ++element) {
-      const Direction::Term term{element, draws_.with_sign() * stride_at(subject_.point(variable_)[element])};
+      const Direction::Term term{element,
+                                 draws_.with_sign() * step_scale_at(subject_.point(variable_)[element])};
       const double size = std::abs(gradient_[element]);
       if (size == 0) {
         groups[2].push_back(term);
@@ -211,7 +213,7 @@ class Comparison {
   }
 
   void examine_direction(Terms terms) {
-    for (int lead = 0; lead < most_leads && !terms.empty(); ++lead) {
+    for (int attempt = 0; attempt < most_suspects && !terms.empty(); ++attempt) {
       const std::optional<Reading> reading = read(terms, enough_for_direction);
       if (!reading || reading->agrees()) return;
       auto mismatch_of = [&](std::size_t first, std::size_t count) {
@@ -223,7 +225,8 @@ class Comparison {
           terms.begin() + std::ptrdiff_t(bisect(terms.size(), reading->mismatch(), mismatch_of));
       if (!examine_element(*suspect) || has_failed()) return;
       // Errors that are each lost in the noise can stand out together.
-      if (lead + 1 == most_leads && !reading->agrees(negligible_ + slack(reading->scale, terms.size()))) {
+      if (attempt + 1 == most_suspects &&
+          !reading->agrees(negligible_ + slack(reading->scale, terms.size()))) {
         fail("along a random direction", *reading, 1, "randomly weighted outputs");
       }
       terms.erase(suspect);
@@ -279,7 +282,7 @@ class Comparison {
   }
 
   double claim_for(const Values& weights, const Direction::Term& term) {
-    return values_in(subject_.gradients(weights, way_))[term.element] * term.amount;
+    return values_in(subject_.gradients(weights, mode_))[term.element] * term.amount;
   }
 
   std::string describe_element(std::int64_t element) const {
@@ -296,17 +299,17 @@ class Comparison {
 
   Subject& subject_;
   Differences differences_;
-  std::vector<Way> ways_;
+  std::vector<BackwardMode> modes_;
   const GradcheckOptions& options_;
   bool stops_at_kinks_;
   Draws draws_;
   Values weights_;  // 0 for an infinite result
   double negligible_ = 0;
-  std::vector<Tensors> gradients_;  // for each way
+  std::vector<Tensors> gradients_;  // for each mode
 
   // What is being examined.
   std::size_t variable_ = 0;
-  Way way_ = Way::plain;
+  BackwardMode mode_ = BackwardMode::plain;
   Values gradient_;
   double faint_ = 0;
   Finding finding_;
@@ -314,8 +317,9 @@ class Comparison {
 
 // Examines again, a little to one side, the variables that have not failed: thoroughly if they met a kink,
 // and briefly on side 1 otherwise. Gives false where the function is not defined there.
-bool look_at_side(int side, std::ptrdiff_t finite_results, Subject& subject, const std::vector<Way>& ways,
-                  const GradcheckOptions& options, std::vector<Finding>& findings) {
+bool look_at_side(int side, std::ptrdiff_t finite_results, Subject& subject,
+                  const std::vector<BackwardMode>& modes, const GradcheckOptions& options,
+                  std::vector<Finding>& findings) {
   auto is_due = [&](const Finding& finding) {
     return !finding.has_failed() && (finding.has_kink || side > 0);
   };
@@ -325,8 +329,8 @@ bool look_at_side(int side, std::ptrdiff_t finite_results, Subject& subject, con
   if (!results || count_finite(*results) != finite_results) return false;
 
   const bool any_kink = std::ranges::any_of(findings, &Finding::has_kink);
-  Comparison comparison(subject, std::move(*results), any_kink ? ways : std::vector{Way::plain}, options,
-                        false);
+  Comparison comparison(subject, std::move(*results), any_kink ? modes : std::vector{BackwardMode::plain},
+                        options, false);
   for (std::size_t i = 0; i < findings.size(); ++i) {
     Finding& finding = findings[i];
     if (!is_due(finding)) continue;
@@ -341,7 +345,7 @@ bool look_at_side(int side, std::ptrdiff_t finite_results, Subject& subject, con
 
 }  // namespace
 
-std::vector<Finding> compare(Subject& subject, const std::vector<Way>& ways,
+std::vector<Finding> compare(Subject& subject, const std::vector<BackwardMode>& modes,
                              const GradcheckOptions& options) {
   std::size_t elements_in_all = 0;
   for (std::size_t i = 0; i < subject.variables().size(); ++i) elements_in_all += subject.point(i).size();
@@ -349,7 +353,7 @@ std::vector<Finding> compare(Subject& subject, const std::vector<Way>& ways,
   const std::ptrdiff_t finite_results = count_finite(results);
   std::vector<Finding> findings;
   {
-    Comparison comparison(subject, std::move(results), ways, options, true);
+    Comparison comparison(subject, std::move(results), modes, options, true);
     for (std::size_t i = 0; i < subject.variables().size(); ++i) {
       const bool is_small = subject.point(i).size() <= few_elements || elements_in_all <= few_elements_in_all;
       findings.push_back(comparison.examine(i, is_small));
@@ -358,8 +362,8 @@ std::vector<Finding> compare(Subject& subject, const std::vector<Way>& ways,
 
   // One point does not show a backward that reuses values from its first call, nor a wrong factor on a
   // gradient of zero. A kink needs both sides, as a derivative may be wrong on only one.
-  const bool saw_one = look_at_side(1, finite_results, subject, ways, options, findings);
-  const bool saw_other = look_at_side(-1, finite_results, subject, ways, options, findings);
+  const bool saw_one = look_at_side(1, finite_results, subject, modes, options, findings);
+  const bool saw_other = look_at_side(-1, finite_results, subject, modes, options, findings);
   subject.settle_at_side(0);
   for (Finding& finding : findings) {
     if (saw_one || saw_other || !finding.has_kink || finding.has_failed()) continue;
@@ -369,4 +373,4 @@ std::vector<Finding> compare(Subject& subject, const std::vector<Way>& ways,
   return findings;
 }
 
-}  // namespace weft::detail::checking
+}  // namespace weft::detail::gradient_check

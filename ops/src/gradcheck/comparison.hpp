@@ -5,14 +5,14 @@
 
 #include <limits>
 
-namespace weft::detail::checking {
+namespace weft::detail::gradient_check {
 
 // What became of one variable.
 struct Finding {
   std::string failure{};                                      // the element and both values
   double mismatch = std::numeric_limits<double>::infinity();  // between those values
   std::string cause{};                                        // of a failure, where the gradients show it
-  Way way = Way::plain;                                       // how it failed
+  BackwardMode mode = BackwardMode::plain;                    // how it failed
   int side = 0;          // where it failed; see `Subject::settle_at_side`
   bool is_used = true;   // whether the graph leads to it
   bool is_zero = false;  // whether no slope stands out from rounding
@@ -23,11 +23,12 @@ struct Finding {
   bool has_failed() const { return !failure.empty(); }
 };
 
-// A finding for each variable. `ways` starts with `Way::plain`.
-std::vector<Finding> compare(Subject& subject, const std::vector<Way>& ways, const GradcheckOptions& options);
+// A finding for each variable. `modes` starts with `BackwardMode::plain`.
+std::vector<Finding> compare(Subject& subject, const std::vector<BackwardMode>& modes,
+                             const GradcheckOptions& options);
 
 // Puts a finding for each variable into words. `op` is the custom op to blame, or empty.
 GradcheckReport report_of(const std::vector<StandIn*>& variables, const std::vector<Finding>& findings,
                           const std::string& op);
 
-}  // namespace weft::detail::checking
+}  // namespace weft::detail::gradient_check

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <numeric>
 
-namespace weft::detail::checking {
+namespace weft::detail::gradient_check {
 
 namespace {
 
@@ -132,4 +132,4 @@ Values Differences::noise_in_window(Draws& draws) {
   return noise;
 }
 
-}  // namespace weft::detail::checking
+}  // namespace weft::detail::gradient_check

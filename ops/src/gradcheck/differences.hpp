@@ -6,7 +6,7 @@
 
 #include <span>
 
-namespace weft::detail::checking {
+namespace weft::detail::gradient_check {
 
 // Moves some elements of one variable, each by its own amount for a step of 1.
 struct Direction {
@@ -55,4 +55,4 @@ class Differences {
   std::optional<Values> noise_;
 };
 
-}  // namespace weft::detail::checking
+}  // namespace weft::detail::gradient_check

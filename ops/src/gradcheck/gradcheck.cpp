@@ -1,4 +1,4 @@
-// Sets the stage, refuses what cannot be checked, compares, and looks for the op to blame.
+// Fills the sandbox, refuses what cannot be checked, compares, and looks for the op to blame.
 #include <weft/creation.hpp>
 #include <weft/elementwise.hpp>
 #include <weft/gradcheck.hpp>
@@ -13,14 +13,14 @@
 #include <unordered_set>
 
 namespace weft {
-namespace detail::checking {
+namespace detail::gradient_check {
 namespace {
 
 // Two calls may differ by this share of their largest result, as sums on a GPU have no fixed order.
 constexpr double repeat_tolerance = 1e-13;
 
 // The rounding of numbers near 1, once a model has multiplied it by some thousands.
-constexpr double dust = 1e-12;
+constexpr double lost_to_rounding = 1e-12;
 
 Nodes nodes_of(const Tensors& tensors) {
   Nodes nodes;
@@ -42,7 +42,7 @@ bool passes_a_hook(const Nodes& outputs) {
 
 class Check {
  public:
-  explicit Check(const GradcheckTask& task) : task_(task), stage_(task.buffers) {
+  explicit Check(const GradcheckTask& task) : task_(task), sandbox_(task.buffers) {
     const auto& [eps, atol, rtol] = task.options;
     require(static_cast<bool>(task.function), "expected a function, but got an empty one");
     require(eps > 0 && eps < INFINITY, "expected a finite eps above 0, but got {}", eps);
@@ -57,7 +57,7 @@ class Check {
       add(fmt::format("input {}", inputs_.size() - 1), inputs_.back());
     }
     if (task.buffers) {
-      for (const auto& [name, buffer] : task.buffers()) stage_.add(name, buffer);
+      for (const auto& [name, buffer] : task.buffers()) sandbox_.add(name, buffer);
     }
     require(!variables_.empty(), "expected an input or a parameter that requires a gradient, but got none");
   }
@@ -66,7 +66,7 @@ class Check {
     names_culprit_ = names_culprit;
     std::optional<PlainScans> plain_scans;  // a traced scan has no second derivative
     if (task_.order > 1) plain_scans.emplace();
-    Subject subject(stage_, [&](bool /*with_graph*/) { return call(); }, variables_);
+    Subject subject(sandbox_, [&](bool /*with_graph*/) { return call(); }, variables_);
     check_graph(subject);
     const Values results = subject.values();
     check_repeats(results, subject.values());
@@ -76,9 +76,9 @@ class Check {
     require(results.empty() || std::ranges::any_of(results, [](double x) { return std::isfinite(x); }),
             "expected a finite result, but all are infinite");
 
-    std::vector<Way> ways{Way::plain, Way::again, Way::rescaled};
-    if (task_.order > 1) ways.push_back(Way::recorded);
-    const auto [findings, op] = judge(subject, ways, 1);
+    std::vector<BackwardMode> modes{BackwardMode::plain, BackwardMode::again, BackwardMode::rescaled};
+    if (task_.order > 1) modes.push_back(BackwardMode::recorded);
+    const auto [findings, op] = judge(subject, modes, 1);
     check_repeats(results, subject.values());
     GradcheckReport report = report_of(variables_, findings, op);
     require(!report || std::ranges::any_of(findings, &Finding::is_used),
@@ -96,7 +96,7 @@ class Check {
   }
 
   void add(const std::string& name, const Tensor& handle) {
-    StandIn* stand_in = stage_.add(name, handle);
+    StandIn* stand_in = sandbox_.add(name, handle);
     if (stand_in != nullptr && handle.requires_grad()) variables_.push_back(stand_in);
   }
 
@@ -105,7 +105,8 @@ class Check {
     try {
       results = task_.function(inputs_).tensors;
     } catch (const Error& error) {
-      if (!stage_.has_widened() || std::string_view(error.what()).find("float32") == std::string::npos) throw;
+      if (!sandbox_.has_widened() || std::string_view(error.what()).find("float32") == std::string::npos)
+        throw;
       throw Error(
           fmt::format("{}\nA gradient check runs in float64. Pass it every floating tensor that the "
                       "function uses, in the list of inputs or as a member of the model, and name no "
@@ -172,7 +173,7 @@ class Check {
           from_vector(values, result.shape(), {.device = result.device(), .requires_grad = true}));
       are_finite.push_back(isfinite(result));
       const std::string number = results.size() > 1 ? fmt::format(" {}", starts.size() - 1) : "";
-      extended.push_back(stage_.add("the incoming gradient" + number, starts.back()));
+      extended.push_back(sandbox_.add("the incoming gradient" + number, starts.back()));
     }
     results.clear();
 
@@ -182,7 +183,7 @@ class Check {
       const Tensors outputs = call();
       require(outputs.size() == starts.size(),
               "expected a function that repeats itself, but its results changed");
-      Tensors found = pull_back(outputs, masked, variables_, {.create_graph = with_graph});
+      Tensors found = backpropagate(outputs, masked, variables_, {.create_graph = with_graph});
       for (std::size_t i = 0; i < found.size(); ++i) {
         if (!found[i].defined()) found[i] = zeros_like(variables_[i]->handle());
       }
@@ -191,8 +192,9 @@ class Check {
     std::vector<std::string> names;
     names.reserve(variables_.size());
     for (const StandIn* variable : variables_) names.push_back("the gradient of " + variable->name());
-    Subject subject(stage_, gradients, extended, std::move(names));
-    auto [findings, op] = judge(subject, {Way::plain, Way::again, Way::rescaled}, 2);
+    Subject subject(sandbox_, gradients, extended, std::move(names));
+    auto [findings, op] =
+        judge(subject, {BackwardMode::plain, BackwardMode::again, BackwardMode::rescaled}, 2);
 
     for (std::size_t i = 0; i < first_findings.size(); ++i) {
       findings[i].is_used |= first_findings[i].is_used;
@@ -208,27 +210,30 @@ class Check {
     std::string op{};
   };
 
-  Outcome judge(Subject& subject, const std::vector<Way>& ways, int order) {
-    Outcome outcome{.findings = compare(subject, ways, task_.options)};
+  Outcome judge(Subject& subject, const std::vector<BackwardMode>& modes, int order) {
+    Outcome outcome{.findings = compare(subject, modes, task_.options)};
     const auto failed = std::ranges::find_if(outcome.findings, &Finding::has_failed);
     if (failed == outcome.findings.end() || !names_culprit_) return outcome;
     subject.settle_at_side(failed->side);
-    outcome.op = culprit(failed->way == Way::recorded ? 2 : order);
+    outcome.op = culprit(failed->mode == BackwardMode::recorded ? 2 : order);
     subject.settle_at_side(0);
-    if (outcome.op.empty()) excuse_dust(subject, ways, outcome.findings);
+    if (outcome.op.empty()) excuse_tiny_mismatches(subject, modes, outcome.findings);
     return outcome;
   }
 
   // Where a probability rounds to 1, both backward and the function lose terms, and no step can show it. So a
   // mismatch of that size counts only against a custom op or a hook, or where no gradient arrives at all.
-  void excuse_dust(Subject& subject, const std::vector<Way>& ways, std::vector<Finding>& findings) const {
-    auto is_dust = [](const Finding& finding) { return finding.is_used && finding.mismatch < dust; };
-    if (std::ranges::none_of(findings, is_dust) || passes_a_hook(nodes_of(subject.call()))) return;
+  void excuse_tiny_mismatches(Subject& subject, const std::vector<BackwardMode>& modes,
+                              std::vector<Finding>& findings) const {
+    auto is_tiny = [](const Finding& finding) {
+      return finding.is_used && finding.mismatch < lost_to_rounding;
+    };
+    if (std::ranges::none_of(findings, is_tiny) || passes_a_hook(nodes_of(subject.call()))) return;
     GradcheckOptions lenient = task_.options;
-    lenient.atol = dust;
-    const std::vector<Finding> others = compare(subject, ways, lenient);
+    lenient.atol = lost_to_rounding;
+    const std::vector<Finding> others = compare(subject, modes, lenient);
     for (std::size_t i = 0; i < findings.size(); ++i) {
-      if (!is_dust(findings[i])) continue;
+      if (!is_tiny(findings[i])) continue;
       findings[i] = others[i];
       findings[i].is_noisy = true;
     }
@@ -248,13 +253,13 @@ class Check {
       }
     });
     const PlainScans plain_scans;  // a trace would show one step only
-    stage_.reset();
+    sandbox_.reset();
     call();
     return found;
   }
 
   const GradcheckTask& task_;
-  Stage stage_;
+  Sandbox sandbox_;
   Tensors inputs_;
   std::vector<StandIn*> variables_;
   bool names_culprit_ = true;
@@ -271,11 +276,11 @@ GradcheckReport check_captured(int order, const GradcheckClosure& function, cons
 }
 
 }  // namespace
-}  // namespace detail::checking
+}  // namespace detail::gradient_check
 
 GradcheckReport run_gradcheck(const GradcheckTask& task) {
   checks::check(task.order == 1 || task.order == 2, "expected an order of 1 or 2, but got {}", task.order);
-  GradcheckReport report = detail::checking::Check(task).run(true);
+  GradcheckReport report = detail::gradient_check::Check(task).run(true);
   for (const auto& [name, parameter] : task.parameters) {
     if (parameter.defined() && !parameter.requires_grad())
       report.lines.push_back({name, parameter.shape(), "frozen, so not checked"});
@@ -290,7 +295,7 @@ GradcheckReport gradcheck(const GradcheckFunction& function, const std::vector<T
 
 GradcheckReport gradcheck(const GradcheckClosure& function, const std::vector<Tensor>& parameters,
                           const GradcheckOptions& options) {
-  return detail::checking::check_captured(1, function, parameters, options);
+  return detail::gradient_check::check_captured(1, function, parameters, options);
 }
 
 GradcheckReport gradgradcheck(const GradcheckFunction& function, const std::vector<Tensor>& inputs,
@@ -300,7 +305,7 @@ GradcheckReport gradgradcheck(const GradcheckFunction& function, const std::vect
 
 GradcheckReport gradgradcheck(const GradcheckClosure& function, const std::vector<Tensor>& parameters,
                               const GradcheckOptions& options) {
-  return detail::checking::check_captured(2, function, parameters, options);
+  return detail::gradient_check::check_captured(2, function, parameters, options);
 }
 
 }  // namespace weft

@@ -5,7 +5,7 @@
 #include <ostream>
 
 namespace weft {
-namespace detail::checking {
+namespace detail::gradient_check {
 namespace {
 
 constexpr std::string_view too_noisy = "the noise was too large to judge all of it";
@@ -43,7 +43,7 @@ GradcheckReport report_of(const std::vector<StandIn*>& variables, const std::vec
   return report;
 }
 
-}  // namespace detail::checking
+}  // namespace detail::gradient_check
 
 std::ostream& operator<<(std::ostream& out, const GradcheckReport& report) {
   std::size_t name_width = 0;
@@ -52,7 +52,7 @@ std::ostream& operator<<(std::ostream& out, const GradcheckReport& report) {
   for (const auto& [name, shape, verdict] : report.lines) {
     name_width = std::max(name_width, name.size());
     shape_width = std::max(shape_width, to_string(shape).size());
-    is_partial |= verdict.starts_with(detail::checking::too_noisy);
+    is_partial |= verdict.starts_with(detail::gradient_check::too_noisy);
   }
   out << (report ? "the gradients agree" : report.failure);
   if (report && is_partial) out << ", as far as they could be judged";

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-namespace weft::detail::checking {
+namespace weft::detail::gradient_check {
 
 namespace {
 
@@ -31,7 +31,7 @@ StandIn::StandIn(std::string name, const Tensor& handle)
 }
 
 void StandIn::settle_at(const Values& values) {
-  settled_ = laid_out(values);
+  settled_ = with_original_strides(values);
   shown_ = {};
 }
 
@@ -45,7 +45,7 @@ void StandIn::reset() {
     shown_ = widened_copy(settled_);
     shown_version_ = shown_.impl().storage->version();
   }
-  lead_to(shown_);
+  point_handle_at(shown_);
   handle_.impl().grad = {};
 }
 
@@ -56,7 +56,7 @@ void StandIn::follow(const Tensor& handle) {
 }
 
 // Elements that overlap cannot move alone, so those get a layout of their own.
-Tensor StandIn::laid_out(const Values& values) const {
+Tensor StandIn::with_original_strides(const Values& values) const {
   Tensor dense = uploaded(values.data(), original_.shape(), DType::float64, original_.device());
   if (original_.is_contiguous() || overlaps_itself(original_)) return dense;
   Tensor strided = widened_copy(original_);
@@ -64,7 +64,7 @@ Tensor StandIn::laid_out(const Values& values) const {
   return strided;
 }
 
-void StandIn::lead_to(const Tensor& values) const {
+void StandIn::point_handle_at(const Tensor& values) const {
   TensorImpl& impl = handle_.impl();
   impl.view = values.impl().view;
   impl.backend = values.impl().backend;
@@ -73,20 +73,20 @@ void StandIn::lead_to(const Tensor& values) const {
 }
 
 void StandIn::leave() {
-  lead_to(original_);
+  point_handle_at(original_);
   handle_.impl().grad = original_grad_;
   if (const Ref<LeafRecord>& record = handle_.impl().record) record->is_watched = was_watched_;
 }
 
-Stage::Stage(std::function<GradcheckTask::NamedHandles()> buffers)
+Sandbox::Sandbox(std::function<GradcheckTask::NamedHandles()> buffers)
     : buffers_(std::move(buffers)), outer_default_dtype_(default_real_dtype) {}
 
-Stage::~Stage() {
+Sandbox::~Sandbox() {
   default_real_dtype = outer_default_dtype_;
   follow_reassigned_buffers();
 }
 
-StandIn* Stage::add(std::string name, const Tensor& handle) {
+StandIn* Sandbox::add(std::string name, const Tensor& handle) {
   auto stands_in_for_it = [&](const StandIn& other) { return other.handle().is_same(handle); };
   if (!handle.defined() || std::ranges::any_of(stand_ins_, stands_in_for_it)) return nullptr;
   if (handle.dtype() == DType::float32) {
@@ -96,14 +96,14 @@ StandIn* Stage::add(std::string name, const Tensor& handle) {
   return &stand_ins_.emplace_back(std::move(name), handle);
 }
 
-void Stage::reset() {
+void Sandbox::reset() {
   follow_reassigned_buffers();
   for (StandIn& stand_in : stand_ins_) stand_in.reset();
   set_rng_state(random_state_);
 }
 
 // A model that says `average = 0.9 * average + ...` now holds another handle, which must be set back too.
-void Stage::follow_reassigned_buffers() {
+void Sandbox::follow_reassigned_buffers() {
   if (!buffers_) return;
   for (const auto& [name, buffer] : buffers_()) {
     // Only the model and this list may hold it, or another's tensor would be overwritten.
@@ -113,4 +113,4 @@ void Stage::follow_reassigned_buffers() {
   }
 }
 
-}  // namespace weft::detail::checking
+}  // namespace weft::detail::gradient_check

@@ -1,4 +1,4 @@
-// The state that a checked function sees. The caller's tensors are never written: their handles lead to
+// The state that a checked function sees. The caller's tensors are never written: their handles point at
 // float64 copies for the time of the check, so even a graph that saved them is good afterwards.
 #pragma once
 
@@ -8,7 +8,7 @@
 
 #include <deque>
 
-namespace weft::detail::checking {
+namespace weft::detail::gradient_check {
 
 using Tensors = std::vector<Tensor>;
 using Values = std::vector<double>;
@@ -31,14 +31,14 @@ class StandIn {
 
   // Undoes `show`, and any write by the function.
   void reset();
-  void show(const Values& values) const { lead_to(laid_out(values)); }
+  void show(const Values& values) const { point_handle_at(with_original_strides(values)); }
 
   // Stands behind another handle from now on, which gets the original in the end.
   void follow(const Tensor& handle);
 
  private:
-  Tensor laid_out(const Values& values) const;
-  void lead_to(const Tensor& values) const;
+  Tensor with_original_strides(const Values& values) const;
+  void point_handle_at(const Tensor& values) const;
   void leave();
 
   std::string name_;
@@ -52,14 +52,14 @@ class StandIn {
 };
 
 // Makes every call of a function start from the same tensors and random numbers.
-class Stage {
+class Sandbox {
  public:
-  explicit Stage(std::function<GradcheckTask::NamedHandles()> buffers);
-  Stage(const Stage&) = delete;
-  Stage& operator=(const Stage&) = delete;
-  ~Stage();
+  explicit Sandbox(std::function<GradcheckTask::NamedHandles()> buffers);
+  Sandbox(const Sandbox&) = delete;
+  Sandbox& operator=(const Sandbox&) = delete;
+  ~Sandbox();
 
-  // Null for a tensor that is undefined, or on the stage already.
+  // Null for a tensor that is undefined, or in the sandbox already.
   StandIn* add(std::string name, const Tensor& handle);
 
   void reset();
@@ -80,4 +80,4 @@ class Stage {
   GradMode recording_{true};
 };
 
-}  // namespace weft::detail::checking
+}  // namespace weft::detail::gradient_check

@@ -7,7 +7,7 @@
 #include <deque>
 #include <vector>
 
-namespace weft::detail::checking {
+namespace weft::detail::gradient_check {
 
 namespace {
 
@@ -23,7 +23,7 @@ constexpr double smooth_error = 1e4;
 
 // A jump of more than this many times the hidden noise is the function's own. Rounding to float32 stays
 // below.
-constexpr double highest_stair = 1e9;
+constexpr double largest_rounding_jump = 1e9;
 
 struct Difference {
   double step;
@@ -48,7 +48,7 @@ class StepSearch {
     // stepped over, and cancellation inside the function makes more noise than its values suggest.
     noise_ = std::max(noise_, question_.noise.measured());
     while (can_go_shorter()) go_shorter();
-    if (steps_.back().is_flat()) notice_stairs();
+    if (steps_.back().is_flat()) notice_coarse_rounding();
     return refined();
   }
 
@@ -67,12 +67,12 @@ class StepSearch {
 
   // A function that stands still for short steps, and moves a little for longer ones, is rounded that
   // coarsely.
-  void notice_stairs() {
+  void notice_coarse_rounding() {
     while (steps_.front().is_flat() && can_go_longer()) go_longer();
     const auto moving = std::find_if_not(steps_.rbegin(), steps_.rend(), std::mem_fn(&Difference::is_flat));
     if (moving == steps_.rend()) return;
-    const double stair = moving->step * (std::abs(moving->slope) + std::abs(moving->bend) / 2);
-    if (stair < highest_stair * question_.noise.hidden) noise_ = std::max(noise_, stair);
+    const double jump = moving->step * (std::abs(moving->slope) + std::abs(moving->bend) / 2);
+    if (jump < largest_rounding_jump * question_.noise.hidden) noise_ = std::max(noise_, jump);
   }
 
   bool confirms(const Slope& slope) const { return !slope.is_rough && slope.admits(question_.expected); }
@@ -165,4 +165,4 @@ class StepSearch {
 
 Slope find_slope(const SlopeQuestion& question) { return StepSearch(question).run(); }
 
-}  // namespace weft::detail::checking
+}  // namespace weft::detail::gradient_check

@@ -4,7 +4,7 @@
 #include <functional>
 #include <limits>
 
-namespace weft::detail::checking {
+namespace weft::detail::gradient_check {
 
 // The standard error of the function's values.
 struct Noise {
@@ -37,4 +37,4 @@ struct Slope {
 
 Slope find_slope(const SlopeQuestion& question);
 
-}  // namespace weft::detail::checking
+}  // namespace weft::detail::gradient_check

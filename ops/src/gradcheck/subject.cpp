@@ -6,7 +6,7 @@
 
 #include <cmath>
 
-namespace weft::detail::checking {
+namespace weft::detail::gradient_check {
 
 namespace {
 
@@ -18,8 +18,8 @@ constexpr double rescaling = -2;
 
 }  // namespace
 
-Tensors pull_back(const Tensors& results, const Tensors& starts, const std::vector<StandIn*>& variables,
-                  const GradOptions& options) {
+Tensors backpropagate(const Tensors& results, const Tensors& starts, const std::vector<StandIn*>& variables,
+                      const GradOptions& options) {
   GradOptions pass = options;
   pass.allow_unused = true;
   Tensors outputs;
@@ -34,9 +34,9 @@ Tensors pull_back(const Tensors& results, const Tensors& starts, const std::vect
   return grad(outputs, handles, pass);
 }
 
-Subject::Subject(Stage& stage, Function function, std::vector<StandIn*> variables,
+Subject::Subject(Sandbox& sandbox, Function function, std::vector<StandIn*> variables,
                  std::vector<std::string> result_names)
-    : stage_(stage),
+    : sandbox_(sandbox),
       function_(std::move(function)),
       variables_(std::move(variables)),
       result_names_(std::move(result_names)),
@@ -53,13 +53,13 @@ void Subject::settle_at_side(int side) {
       continue;
     }
     for (double& x : point_[i])
-      x += side * (x < 0 ? -1 : 1) * side_distance * draws.magnitude() * stride_at(x);
+      x += side * (x < 0 ? -1 : 1) * side_distance * draws.magnitude() * step_scale_at(x);
     variables_[i]->settle_at(point_[i]);
   }
 }
 
 Tensors Subject::call() {
-  stage_.reset();
+  sandbox_.reset();
   return checked(function_(true));
 }
 
@@ -73,7 +73,7 @@ Tensors Subject::checked(Tensors results) {
 }
 
 Values Subject::values(const std::vector<Moved>& moves) {
-  stage_.reset();
+  sandbox_.reset();
   for (const auto& [variable, values] : moves) variables_[variable]->show(values);
   Values all;
   for (const Tensor& result : checked(function_(false))) {
@@ -102,20 +102,21 @@ void Subject::throw_refusal() const {
   if (refusal_) std::rethrow_exception(refusal_);
 }
 
-Tensors Subject::gradients(const Values& weights, Way way) {
+Tensors Subject::gradients(const Values& weights, BackwardMode mode) {
   const Tensors results = call();
   Tensors starts;
   const double* next = weights.data();
   for (const Tensor& result : results) {
     const Tensor start = uploaded(next, result.shape(), DType::float64, result.device());
-    starts.push_back(way == Way::rescaled ? start * rescaling : start);
+    starts.push_back(mode == BackwardMode::rescaled ? start * rescaling : start);
     next += result.numel();
   }
-  if (way == Way::again) pull_back(results, starts, variables_, {.retain_graph = true});
-  Tensors gradients = pull_back(results, starts, variables_, {.create_graph = way == Way::recorded});
+  if (mode == BackwardMode::again) backpropagate(results, starts, variables_, {.retain_graph = true});
+  Tensors gradients =
+      backpropagate(results, starts, variables_, {.create_graph = mode == BackwardMode::recorded});
   for (Tensor& gradient : gradients) {
     if (!gradient.defined()) continue;
-    gradient = way == Way::rescaled ? gradient.detach() / rescaling : gradient.detach();
+    gradient = mode == BackwardMode::rescaled ? gradient.detach() / rescaling : gradient.detach();
   }
   return gradients;
 }
@@ -130,7 +131,7 @@ std::string Subject::describe_result(std::int64_t position) const {
   return place.empty() ? "the output" : fmt::format("output element {}", place);
 }
 
-double stride_at(double x) {
+double step_scale_at(double x) {
   return std::isfinite(x) ? std::max({1.0, std::sqrt(std::abs(x)), 1e-6 * std::abs(x)}) : 1;
 }
 
@@ -143,4 +144,4 @@ Shape coordinates(std::int64_t position, Shape shape) {
   return shape;
 }
 
-}  // namespace weft::detail::checking
+}  // namespace weft::detail::gradient_check

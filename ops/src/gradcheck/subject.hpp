@@ -7,10 +7,10 @@
 #include <optional>
 #include <random>
 
-namespace weft::detail::checking {
+namespace weft::detail::gradient_check {
 
 // The ways to run a backward pass, all of which must give the same gradients.
-enum class Way : std::uint8_t {
+enum class BackwardMode : std::uint8_t {
   plain,
   again,     // a second time on one graph
   rescaled,  // from a negative multiple of the starting gradient, which is then divided out
@@ -29,8 +29,8 @@ class Draws {
 };
 
 // The gradient of each variable, undefined where none reaches it.
-Tensors pull_back(const Tensors& results, const Tensors& starts, const std::vector<StandIn*>& variables,
-                  const GradOptions& options);
+Tensors backpropagate(const Tensors& results, const Tensors& starts, const std::vector<StandIn*>& variables,
+                      const GradOptions& options);
 
 class Subject {
  public:
@@ -38,7 +38,7 @@ class Subject {
   using Function = std::function<Tensors(bool with_graph)>;
 
   // Without `result_names`, the results are called outputs, and numbered.
-  Subject(Stage& stage, Function function, std::vector<StandIn*> variables,
+  Subject(Sandbox& sandbox, Function function, std::vector<StandIn*> variables,
           std::vector<std::string> result_names = {});
 
   const std::vector<StandIn*>& variables() const { return variables_; }
@@ -62,7 +62,7 @@ class Subject {
   void throw_refusal() const;
 
   // Of the weighted sum of the results, at the point.
-  Tensors gradients(const Values& weights, Way way);
+  Tensors gradients(const Values& weights, BackwardMode mode);
 
   // "output element [1, 0]"
   std::string describe_result(std::int64_t position) const;
@@ -70,7 +70,7 @@ class Subject {
  private:
   Tensors checked(Tensors results);
 
-  Stage& stage_;
+  Sandbox& sandbox_;
   Function function_;
   std::vector<StandIn*> variables_;
   std::vector<std::string> result_names_;
@@ -81,8 +81,8 @@ class Subject {
 
 // How far an element moves for a step of 1. It grows with x, so that the step is not lost in rounding, but
 // slowly, as the function may well vary as fast at 1e4 as at 1.
-double stride_at(double x);
+double step_scale_at(double x);
 
 Shape coordinates(std::int64_t position, Shape shape);
 
-}  // namespace weft::detail::checking
+}  // namespace weft::detail::gradient_check

@@ -14,14 +14,14 @@ std::int64_t room_for(std::int64_t bytes) {
 }
 
 // Cuts one block into a place for each size that is not 0.
-Tensor allocate_places(const std::vector<std::int64_t>& sizes, std::vector<std::byte*>& places) {
+Tensor allocate_buffers(const std::vector<std::int64_t>& sizes, std::vector<std::byte*>& addresses) {
   std::int64_t total = 0;
   for (const std::int64_t bytes : sizes) total += bytes > 0 ? room_for(bytes) : 0;
   Tensor memory = allocate({total}, DType::boolean, cpu_device());
   std::byte* next = view_of(memory).as<std::byte>();
-  places.resize(sizes.size());
+  addresses.resize(sizes.size());
   for (std::size_t i = 0; i < sizes.size(); ++i) {
-    if (sizes[i] > 0) places[i] = std::exchange(next, next + room_for(sizes[i]));
+    if (sizes[i] > 0) addresses[i] = std::exchange(next, next + room_for(sizes[i]));
   }
   return memory;
 }
@@ -53,7 +53,7 @@ void KeptRows::provide(const Trace& trace, const SequenceLayout& layout,
   for (const Carry state : recomputed_states) {
     sizes[state.in] = checkpoint_starts_.back() * trace.buffers[state.in].row_bytes;
   }
-  memory_.push_back(allocate_places(sizes, first_rows_));
+  memory_.push_back(allocate_buffers(sizes, first_rows_));
 }
 
 Frame::Frame(const Trace& trace, const KeptRows& kept, const std::vector<Ring>& rings, std::int64_t slots) {
@@ -74,21 +74,22 @@ Frame::Frame(const Trace& trace, const KeptRows& kept, const std::vector<Ring>& 
     if (ring.follower != no_buffer) sizes[ring.follower] = 0;
   }
 
-  memory_ = allocate_places(sizes, places_);
-  for (RingBuffer& own : rings_) own.first = places_[own.ring.buffer];
+  memory_ = allocate_buffers(sizes, addresses_);
+  for (RingBuffer& own : rings_) own.first = addresses_[own.ring.buffer];
   for (BufferId id = 0; id < sizes.size(); ++id) {
-    if (trace.buffers[id].home == Home::thread) std::memset(places_[id], 0, sizes[id]);
+    if (trace.buffers[id].home == Home::thread) std::memset(addresses_[id], 0, sizes[id]);
   }
 }
 
-void Frame::move_to(const Run& run, std::int64_t time) {
+void Frame::move_to(const SubBatch& part, std::int64_t time) {
   for (const auto& [id, first, row_bytes, home] : kept_) {
-    places_[id] = first + (home == Home::token ? run.steps[time].place : run.first_slot) * row_bytes;
+    addresses_[id] =
+        first + (home == Home::token ? part.steps[time].tokens_before : part.first_slot) * row_bytes;
   }
   for (const auto& [ring, first, turn_bytes] : rings_) {
-    places_[ring.buffer] = first + time % ring.depth * turn_bytes;
+    addresses_[ring.buffer] = first + time % ring.depth * turn_bytes;
     if (ring.follower != no_buffer)
-      places_[ring.follower] = first + (time + ring.depth - 1) % ring.depth * turn_bytes;
+      addresses_[ring.follower] = first + (time + ring.depth - 1) % ring.depth * turn_bytes;
   }
 }
 

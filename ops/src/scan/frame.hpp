@@ -42,8 +42,8 @@ class Frame {
  public:
   Frame(const Trace& trace, const KeptRows& kept, const std::vector<Ring>& rings, std::int64_t slots);
 
-  void move_to(const Run& run, std::int64_t time);
-  std::byte* at(BufferId id) const { return places_[id]; }
+  void move_to(const SubBatch& part, std::int64_t time);
+  std::byte* at(BufferId id) const { return addresses_[id]; }
 
  private:
   struct KeptBuffer {
@@ -58,7 +58,7 @@ class Frame {
     std::int64_t turn_bytes;
   };
 
-  std::vector<std::byte*> places_;
+  std::vector<std::byte*> addresses_;
   std::vector<KeptBuffer> kept_;
   std::vector<RingBuffer> rings_;
   Tensor memory_;

@@ -176,8 +176,9 @@ class ProductMerger {
     const bool is_alike =
         std::ranges::all_of(sum.views, [&](const View& view) { return view.numel == product.numel; });
     if (!is_alike || sum.buffers[other] == call.buffers[0]) return;
-    sum = product_sum(call, factor, packed(sum.views[0].data, product.dtype, product.shape), sum.buffers[0],
-                      packed(sum.views[other].data, product.dtype, product.shape), sum.buffers[other]);
+    sum = product_sum(call, factor, contiguous_view(sum.views[0].data, product.dtype, product.shape),
+                      sum.buffers[0], contiguous_view(sum.views[other].data, product.dtype, product.shape),
+                      sum.buffers[other]);
     call.name = {};
   }
 
@@ -202,7 +203,7 @@ class ProductMerger {
     const std::optional<Shape> shape =
         summed_shape(product, in, static_cast<std::int64_t>(reduction.settings[1]));
     if (in.numel != product.numel || !shape) return;
-    const View out = packed(reduction.views[0].data, product.dtype, *shape);
+    const View out = contiguous_view(reduction.views[0].data, product.dtype, *shape);
     reduction = product_sum(call, factor, out, reduction.buffers[0]);
     call = clearing(out, reduction.buffers[0]);
   }
@@ -217,9 +218,9 @@ bool is_clearing(const Recording& recording, const KernelCall& call) {
 }
 
 // Where in each row of its buffer a call writes: the first byte, and the one after the last.
-using Stretch = std::pair<std::int64_t, std::int64_t>;
+using ByteRange = std::pair<std::int64_t, std::int64_t>;
 
-std::optional<Stretch> stretch_added_to(const Recording& recording, const KernelCall& call, BufferId buffer) {
+std::optional<ByteRange> bytes_added_to(const Recording& recording, const KernelCall& call, BufferId buffer) {
   if (!is_map(call, formula::id<formula::Add>) || call.buffers[0] != buffer || call.buffers[2] == buffer) {
     return std::nullopt;
   }
@@ -228,11 +229,11 @@ std::optional<Stretch> stretch_added_to(const Recording& recording, const Kernel
   const std::int64_t element = element_size(part.dtype);
   if (call.views[1].data != part.data || part.shape.empty() || part.strides[0] * element != row_bytes)
     return std::nullopt;
-  Stretch stretch(recording.offset_of(call, 0), recording.offset_of(call, 0) + element);
+  ByteRange bytes(recording.offset_of(call, 0), recording.offset_of(call, 0) + element);
   for (std::int64_t dim = 1; dim < part.shape.size(); ++dim) {
-    stretch.second += (part.shape[dim] - 1) * part.strides[dim] * element;
+    bytes.second += (part.shape[dim] - 1) * part.strides[dim] * element;
   }
-  return stretch.second <= row_bytes ? std::optional(stretch) : std::nullopt;
+  return bytes.second <= row_bytes ? std::optional(bytes) : std::nullopt;
 }
 
 // `sum` adds to zeros.
@@ -265,10 +266,10 @@ void merge_parts(Recording& derivative) {
   const Users users(derivative, nullptr);
   for (BufferId id = derivative.inherited; id < derivative.buffer_count(); ++id) {
     if (users.of(id).empty() || !is_clearing(derivative, derivative.calls[users.of(id)[0]])) continue;
-    pool::Vector<Stretch> taken;
+    pool::Vector<ByteRange> taken;
     for (const std::size_t k : std::span(users.of(id)).subspan(1)) {
-      const std::optional<Stretch> own = stretch_added_to(derivative, derivative.calls[k], id);
-      auto overlaps = [&](Stretch other) { return own->first < other.second && other.first < own->second; };
+      const std::optional<ByteRange> own = bytes_added_to(derivative, derivative.calls[k], id);
+      auto overlaps = [&](ByteRange other) { return own->first < other.second && other.first < own->second; };
       if (!own || std::ranges::any_of(taken, overlaps)) break;
       taken.push_back(*own);
       merge_term(derivative, users, k);

@@ -11,8 +11,10 @@
 namespace weft::detail::loops {
 namespace {
 
-View lines(const void* data, Rows rows) { return packed(data, rows.dtype, {rows.count, rows.width}); }
-View one_line(const void* data, Rows rows) { return packed(data, rows.dtype, {rows.width}); }
+View lines(const void* data, Rows rows) {
+  return contiguous_view(data, rows.dtype, {rows.count, rows.width});
+}
+View one_line(const void* data, Rows rows) { return contiguous_view(data, rows.dtype, {rows.width}); }
 Rows rows_of(const View& view) { return {view.dtype, view.shape[0], view.shape[1]}; }
 
 // A kernel that mixes the steps of a sequence can be repeated only if each row is made of whole sequences.
@@ -23,11 +25,12 @@ bool is_repeatable(const LinearScan& problem, std::int64_t rows) {
 }
 
 View of_all_steps(const void* data, const LinearScan& problem) {
-  return packed(data, problem.dtype, {problem.sequences, problem.tokens / problem.sequences, problem.width});
+  return contiguous_view(data, problem.dtype,
+                         {problem.sequences, problem.tokens / problem.sequences, problem.width});
 }
 
 View of_one_step(const void* data, const LinearScan& problem) {
-  return packed(data, problem.dtype, {problem.sequences, 1, problem.width});
+  return contiguous_view(data, problem.dtype, {problem.sequences, 1, problem.width});
 }
 
 // The views are h, a, b and the initial state.
@@ -178,11 +181,12 @@ void Recorder::norm_backward(const Norm& norm, const NormGradients& gradients) {
 bool Recorder::convolution(const Convolution& problem) {
   if (problem.x.offsets != nullptr || !fills_rows(problem.x.sequences, recording_.rows)) return false;
   auto signal = [&](const Signal& own) {
-    return packed(own.data, problem.dtype, {own.sequences, own.channels * own.length});
+    return contiguous_view(own.data, problem.dtype, {own.sequences, own.channels * own.length});
   };
   const std::int64_t weights = problem.y.channels * problem.x.channels / problem.groups * problem.taps();
-  pool::Vector<View> views{signal(problem.x), packed(problem.weight, problem.dtype, {weights}),
-                           signal(problem.y), packed(problem.bias, problem.dtype, {problem.y.channels})};
+  pool::Vector<View> views{signal(problem.x), contiguous_view(problem.weight, problem.dtype, {weights}),
+                           signal(problem.y),
+                           contiguous_view(problem.bias, problem.dtype, {problem.y.channels})};
   const auto wanted = static_cast<std::size_t>(problem.wanted);
   std::swap(views[0], views[wanted]);  // as the output comes first
 
@@ -265,8 +269,8 @@ void Recorder::attention_backward(const Attention& problem, const AttentionGradi
   if (!is_repeatable(problem, recording_.rows)) end("cannot be repeated on other rows");
   pool::Vector<View> views;
   append_heads(views, problem, gradients.query, gradients.key, gradients.value);
-  views.push_back(packed(gradients.bias, problem.dtype,
-                         {views[0].shape[0], problem.heads, problem.max_queries, problem.max_keys}));
+  views.push_back(contiguous_view(gradients.bias, problem.dtype,
+                                  {views[0].shape[0], problem.heads, problem.max_queries, problem.max_keys}));
   views.push_back(for_each_query(problem, gradients.context, problem.value_width));
   append_arrays(views, problem);
   auto kernel = [&cpu = cpu_, problem](const View* given) {

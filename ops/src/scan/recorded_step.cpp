@@ -42,7 +42,7 @@ void record_on_dummies(Recording& recording, std::uint64_t step, const Work& wor
 }
 
 // The loop refills its inputs one after another, so a state may leave by none but the one it is carried to.
-Tensor way_out(const Recording& recording, const Tensor& state, BufferId own_input) {
+Tensor carried_state(const Recording& recording, const Tensor& state, BufferId own_input) {
   Tensor result = compact(state);
   const BufferId id = recording.find(data_of(result));
   const bool is_other_input =
@@ -54,7 +54,7 @@ void add_step_results(Recorder& recorder, const Recording& recording, const Scan
                       BufferId first_state) {
   Tensors results{compact(step.output)};
   for (std::size_t i = 0; i < step.state.size(); ++i) {
-    results.push_back(way_out(recording, step.state[i], first_state + i));
+    results.push_back(carried_state(recording, step.state[i], first_state + i));
   }
   recorder.add_results(results, {});
 }
@@ -91,7 +91,7 @@ RecordedDerivative::RecordedDerivative(const RecordedStep& step, std::vector<boo
       Tensor& gradient = gradients[step.token_inputs + i - 1];
       const View& like = step.result_views[i];
       if (!gradient.defined()) gradient = filled(like.shape, 0, like.dtype, cpu_device());
-      gradient = way_out(recording, gradient, starts[i]);
+      gradient = carried_state(recording, gradient, starts[i]);
     }
     recorder.add_results(gradients, {.is_backward = true});
     captured.assign(gradients.begin() + static_cast<std::ptrdiff_t>(step.row_inputs()), gradients.end());

@@ -52,10 +52,10 @@ pool::Vector<View> views_of(const Product& product) {
   const auto& [dtype, batch, rows, columns, depth, a, b, out, bias, accumulate, row_sums] = product;
   return {
       strided(out.data, dtype, {batch, rows, 1, columns}, {out.batch_stride, out.row_stride, 0, 1}),
-      packed(row_sums, dtype, {rows, 1, 1}),
+      contiguous_view(row_sums, dtype, {rows, 1, 1}),
       strided(a.data, dtype, {batch, rows, depth, 1}, {a.batch_stride, a.row_stride, a.column_stride, 0}),
       strided(b.data, dtype, {batch, 1, depth, columns}, {b.batch_stride, 0, b.row_stride, b.column_stride}),
-      packed(bias, dtype, {columns})};
+      contiguous_view(bias, dtype, {columns})};
 }
 
 }  // namespace
@@ -159,10 +159,10 @@ void Recorder::release(Block block) noexcept {
 
 void Recorder::upload(void* device, const void* host, std::size_t bytes) {
   const Shape shape{static_cast<std::int64_t>(bytes)};
-  View values = packed(host, DType::boolean, shape);
+  View values = contiguous_view(host, DType::boolean, shape);
   values.immediate = true;
   add({.name = "upload",
-       .views = {packed(device, DType::boolean, shape), values},
+       .views = {contiguous_view(device, DType::boolean, shape), values},
        .kernel = [&cpu = cpu_](const View* views) {
          cpu.upload(views[0].data, views[1].data, views[0].numel);
        }});
@@ -236,7 +236,7 @@ void Recorder::cumsum(DType dtype, Extent extent, void* out, const void* in) {
     cpu.cumsum(views[1].dtype, extent_of(views[1]), views[0].data, views[1].data);
   };
   add({.name = "cumsum",
-       .views = {packed(out, dtype, shape), packed(in, dtype, shape)},
+       .views = {contiguous_view(out, dtype, shape), contiguous_view(in, dtype, shape)},
        .kernel = kernel,
        .mixed_axes = bits(2),
        .linear_in = {bits(1)}});
@@ -250,8 +250,8 @@ void Recorder::argsort(DType dtype, Extent extent, bool descending, std::int64_t
   };
   add({.name = "argsort",
        .settings = settings_of(descending),
-       .views = {packed(out, DType::int64, {extent.outer, count, extent.inner}),
-                 packed(in, dtype, {extent.outer, extent.size, extent.inner})},
+       .views = {contiguous_view(out, DType::int64, {extent.outer, count, extent.inner}),
+                 contiguous_view(in, dtype, {extent.outer, extent.size, extent.inner})},
        .kernel = kernel,
        .mixed_axes = bits(2)});
 }

@@ -42,7 +42,7 @@ bool is_same_op(const OpCalls& one, const OpCalls& other) {
 }
 
 // Compares calls of two recordings. A size may be the same in both, or the same for each row.
-struct Comparison {
+struct CallMatcher {
   const Recording& a;
   const Recording& b;
 
@@ -199,7 +199,7 @@ bool Recording::is_whole(const KernelCall& call, std::size_t view) const {
 
 std::optional<Caller> first_difference(const Recording& a, const Recording& b) {
   const auto [in_a, in_b] =
-      std::ranges::mismatch(a.calls, b.calls, std::bind_front(&Comparison::is_same_call, Comparison{a, b}));
+      std::ranges::mismatch(a.calls, b.calls, std::bind_front(&CallMatcher::is_same_call, CallMatcher{a, b}));
   if (in_a != a.calls.end()) return in_a->caller;
   return in_b != b.calls.end() ? std::optional(in_b->caller) : std::nullopt;
 }

@@ -157,7 +157,7 @@ inline bool is_immediate_zero(const View& view) {
          std::ranges::count(std::span(view.as<char>(), bytes_of(view)), 0) == bytes_of(view);
 }
 
-inline View packed(const void* data, DType dtype, const Shape& shape) {
+inline View contiguous_view(const void* data, DType dtype, const Shape& shape) {
   View view = strided(data, dtype, shape, contiguous_strides(shape));
   view.contiguous = true;
   return view;

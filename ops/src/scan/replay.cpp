@@ -15,10 +15,10 @@ void resize(const KernelCall& call, View* views, std::int64_t rows) {
   }
 }
 
-template <class PlaceOf>
-void point(const KernelCall& call, View* views, const PlaceOf& place_of) {
+template <class AddressOf>
+void point(const KernelCall& call, View* views, const AddressOf& address_of) {
   for (const KernelCall::Binding& binding : call.bindings) {
-    if (binding.buffer != no_buffer) views[binding.view].data = place_of(binding.buffer) + binding.offset;
+    if (binding.buffer != no_buffer) views[binding.view].data = address_of(binding.buffer) + binding.offset;
   }
 }
 
@@ -61,40 +61,43 @@ class ThreadLoops {
   ThreadLoops(const Replay& replay, Frame& frame)
       : replay_(replay),
         frame_(frame),
-        numbers_(view_of(replay.schedule.numbers).as<std::int64_t>()),
-        draws_(std::ssize(replay.schedule.streams) / replay.schedule.layout.max_length()),
+        numbers_(view_of(replay.plan.numbers).as<std::int64_t>()),
+        draws_(std::ssize(replay.plan.streams) / replay.plan.layout.max_length()),
         step_(replay.trace.in_loop),
-        again_(replay.time == Time::backward ? replay.recomputation.calls : std::span<const KernelCall>()),
-        given_(replay.states.size()) {}
+        recomputation_(replay.time == Time::backward ? replay.recomputation.calls
+                                                     : std::span<const KernelCall>()),
+        last_states_(replay.states.size()) {}
 
-  void run(const Run& run) {
-    const std::int64_t steps = std::ssize(run.steps);
+  void run(const SubBatch& part) {
+    const std::int64_t steps = std::ssize(part.steps);
     const bool is_forward = replay_.time == Time::forward;
     std::int64_t rows_before = 0;
     for (std::int64_t i = 0; i < steps; ++i) {
       const std::int64_t time = is_forward ? i : steps - 1 - i;
-      const auto [rows, first_number, place] = run.steps[time];
-      if (!again_.calls.empty() && (i == 0 || (time + 1) % segment_steps == 0)) recompute_up_to(run, time);
-      frame_.move_to(run, time);
-      carry_states(run, rows_before, rows);
-      if (is_forward && time % segment_steps == 0) copy_checkpoints(run, time);
+      const auto [rows, first_number, tokens_before] = part.steps[time];
+      if (!recomputation_.calls.empty() && (i == 0 || (time + 1) % segment_steps == 0))
+        recompute_up_to(part, time);
+      frame_.move_to(part, time);
+      carry_states(part, rows_before, rows);
+      if (is_forward && time % segment_steps == 0) copy_checkpoints(part, time);
 
       for (const Port& tokens : replay_.tokens) read(tokens, numbers_ + first_number, 0, rows);
-      call(step_, run, time);
+      call(step_, part, time);
       for (const Port& tokens : replay_.tokens) {
         if (tokens.out != no_buffer) write(tokens, frame_.at(tokens.out), numbers_ + first_number, 0, rows);
       }
-      for (std::size_t k = 0; k < given_.size(); ++k) given_[k] = frame_.at(replay_.states[k].out);
+      for (std::size_t k = 0; k < last_states_.size(); ++k)
+        last_states_[k] = frame_.at(replay_.states[k].out);
       rows_before = rows;
     }
-    carry_states(run, rows_before, 0);
+    carry_states(part, rows_before, 0);
   }
 
  private:
   std::int64_t row_bytes(BufferId id) const { return replay_.trace.buffers[id].row_bytes; }
 
-  void call(Program& program, const Run& run, std::int64_t time) const {
-    const std::int64_t rows = run.steps[time].rows;
+  void call(Program& program, const SubBatch& part, std::int64_t time) const {
+    const std::int64_t rows = part.steps[time].rows;
     const bool is_resized = std::exchange(program.rows, rows) != rows;
     View* next = program.views.data();
     for (const KernelCall& call : program.calls) {
@@ -107,8 +110,8 @@ class ThreadLoops {
       }
       // These rows' part of what the plain loop would draw for all.
       Draw draw = *call.draw;
-      draw.stream = replay_.schedule.streams[time * draws_ + draw.stream.stream];
-      draw.first = run.first_slot * call.bindings[0].numel_per_row;
+      draw.stream = replay_.plan.streams[time * draws_ + draw.stream.stream];
+      draw.first = part.first_slot * call.bindings[0].numel_per_row;
       cpu_device().backend().random(draw, views[0]);
     }
   }
@@ -133,36 +136,36 @@ class ThreadLoops {
   }
 
   // Rows that have ended go out, rows that go on are carried, and rows that begin come in.
-  void carry_states(const Run& run, std::int64_t rows_before, std::int64_t rows) const {
-    const std::int64_t* sequences = numbers_ + run.first_slot;
+  void carry_states(const SubBatch& part, std::int64_t rows_before, std::int64_t rows) const {
+    const std::int64_t* sequences = numbers_ + part.first_slot;
     const std::int64_t carried = std::min(rows_before, rows);
-    for (std::size_t k = 0; k < given_.size(); ++k) {
+    for (std::size_t k = 0; k < last_states_.size(); ++k) {
       const Port& state = replay_.states[k];
-      write(state, given_[k], sequences, rows, rows_before);
-      if (carried > 0 && state.in != no_buffer && given_[k] != frame_.at(state.in)) {
-        std::memcpy(frame_.at(state.in), given_[k], carried * row_bytes(state.in));
+      write(state, last_states_[k], sequences, rows, rows_before);
+      if (carried > 0 && state.in != no_buffer && last_states_[k] != frame_.at(state.in)) {
+        std::memcpy(frame_.at(state.in), last_states_[k], carried * row_bytes(state.in));
       }
       read(state, sequences, rows_before, rows);
     }
   }
 
   // Saves the states that the backward pass will start a segment from, or restores them.
-  void copy_checkpoints(const Run& run, std::int64_t time) const {
+  void copy_checkpoints(const SubBatch& part, std::int64_t time) const {
     for (const Carry state : replay_.recomputation.states) {
       const std::int64_t bytes = row_bytes(state.in);
       std::byte* from = frame_.at(state.in);
       std::byte* to =
-          replay_.kept.first_row(state.in) + replay_.kept.checkpoint_row(time, run.first_slot) * bytes;
+          replay_.kept.first_row(state.in) + replay_.kept.checkpoint_row(time, part.first_slot) * bytes;
       if (replay_.time == Time::backward) std::swap(from, to);
-      std::memcpy(to, from, run.steps[time].rows * bytes);
+      std::memcpy(to, from, part.steps[time].rows * bytes);
     }
   }
 
-  void recompute_up_to(const Run& run, std::int64_t last) {
+  void recompute_up_to(const SubBatch& part, std::int64_t last) {
     for (std::int64_t time = last - last % segment_steps; time <= last; ++time) {
-      frame_.move_to(run, time);
-      if (time % segment_steps == 0) copy_checkpoints(run, time);
-      call(again_, run, time);
+      frame_.move_to(part, time);
+      if (time % segment_steps == 0) copy_checkpoints(part, time);
+      call(recomputation_, part, time);
     }
   }
 
@@ -171,23 +174,23 @@ class ThreadLoops {
   const std::int64_t* numbers_;
   std::int64_t draws_;  // in each step
   Program step_;
-  Program again_;                        // recomputes
-  std::vector<const std::byte*> given_;  // where the last step left each state
+  Program recomputation_;                      // recomputes
+  std::vector<const std::byte*> last_states_;  // where the last step left each state
 };
 
 }  // namespace
 
 void Replay::run() const {
   const std::vector<Ring> rings = rings_for(*this);
-  std::vector<std::optional<Frame>> frames(schedule.runs.size());
+  std::vector<std::optional<Frame>> frames(plan.sub_batches.size());
   cpu_device().backend().run_side_by_side(std::ssize(frames), [&](std::int64_t thread) {
-    const Runs& runs = schedule.runs[thread];
-    ThreadLoops loops(*this, frames[thread].emplace(trace, kept, rings, runs.front().slots));
-    for (const Run& run : runs) loops.run(run);
+    const SubBatches& sub_batches = plan.sub_batches[thread];
+    ThreadLoops loops(*this, frames[thread].emplace(trace, kept, rings, sub_batches.front().slots));
+    for (const SubBatch& part : sub_batches) loops.run(part);
   });
 
   for (KernelCall& call : trace.after_loop) {
-    resize(call, call.views.data(), schedule.layout.tokens());
+    resize(call, call.views.data(), plan.layout.tokens());
     if (call.name != Trace::adds_each_thread) {
       point(call, call.views.data(), [&](BufferId id) { return kept.first_row(id); });
       call.kernel(call.views.data());

@@ -13,11 +13,11 @@ struct Port {
 };
 
 // What the two passes of a traced scan share.
-struct Schedule {
+struct LoopPlan {
   SequenceLayout layout;
-  Tensor numbers;                    // a `LayoutTable::loop`
-  std::vector<Runs> runs;            // of each thread
-  std::vector<RandomState> streams;  // of each draw of each time step
+  Tensor numbers;                       // a `LayoutTable::loop`
+  std::vector<SubBatches> sub_batches;  // of each thread
+  std::vector<RandomState> streams;     // of each draw of each time step
 };
 
 enum class Time : bool { forward, backward };
@@ -26,7 +26,7 @@ struct Replay {
   Time time;
   Trace& trace;
   const Recomputation& recomputation;
-  const Schedule& schedule;
+  const LoopPlan& plan;
   const KeptRows& kept;
   std::vector<Port> tokens{};
   // What a step gives goes into the next. A row is read before its sequence's first step, and written after

@@ -6,7 +6,7 @@
 namespace weft::detail::loops {
 namespace {
 
-// The first slot of each run, if none may cost more than this.
+// The first slot of each sub-batch, if none may cost more than this.
 std::vector<std::int64_t> first_slots(const SequenceLayout& layout, std::int64_t tokens_worth_a_step,
                                       std::int64_t most_cost) {
   std::vector<std::int64_t> firsts{0};
@@ -22,11 +22,11 @@ std::vector<std::int64_t> first_slots(const SequenceLayout& layout, std::int64_t
   return firsts;
 }
 
-// One run for each thread. A step costs as much as several tokens, so the longest sequences share one run,
-// and no other has to take as many steps.
+// One sub-batch for each thread. A step costs as much as several tokens, so the longest sequences share one
+// sub-batch, and no other has to take as many steps.
 std::vector<std::int64_t> balanced_first_slots(const SequenceLayout& layout, std::int64_t threads,
                                                std::int64_t tokens_worth_a_step) {
-  // No run can be cheaper than the longest sequence alone.
+  // No sub-batch can be cheaper than the longest sequence alone.
   std::int64_t low = (tokens_worth_a_step + 1) * layout.max_length();
   std::int64_t high = low + layout.tokens();
   while (threads > 1 && low < high) {
@@ -42,33 +42,33 @@ std::vector<std::int64_t> balanced_first_slots(const SequenceLayout& layout, std
 
 }  // namespace
 
-std::vector<Runs> runs_for(const SequenceLayout& layout, std::int64_t threads,
-                           std::int64_t tokens_worth_a_step, std::int64_t most_slots) {
+std::vector<SubBatches> split_batch(const SequenceLayout& layout, std::int64_t threads,
+                                    std::int64_t tokens_worth_a_step, std::int64_t most_slots) {
   std::vector<std::int64_t> firsts;
   if (most_slots >= layout.size() / threads + 1) {
     firsts = balanced_first_slots(layout, threads, tokens_worth_a_step);
   } else {
     for (std::int64_t slot = 0; slot < layout.size(); slot += most_slots) firsts.push_back(slot);
   }
-  std::vector<Runs> runs(std::min<std::int64_t>(threads, std::ssize(firsts)));
-  std::vector<std::int64_t> tokens(runs.size());
+  std::vector<SubBatches> by_thread(std::min<std::int64_t>(threads, std::ssize(firsts)));
+  std::vector<std::int64_t> tokens(by_thread.size());
   firsts.push_back(layout.size());
 
-  std::int64_t place = 0;
+  std::int64_t tokens_before = 0;
   for (std::size_t i = 0; i + 1 < firsts.size(); ++i) {
-    const std::size_t idlest = i < runs.size() ? i : std::ranges::min_element(tokens) - tokens.begin();
-    Run& run = runs[idlest].emplace_back(Run{firsts[i], firsts[i + 1] - firsts[i]});
-    std::int64_t first_number = layout.size() + run.first_slot;
+    const std::size_t idlest = i < by_thread.size() ? i : std::ranges::min_element(tokens) - tokens.begin();
+    SubBatch& part = by_thread[idlest].emplace_back(SubBatch{firsts[i], firsts[i + 1] - firsts[i]});
+    std::int64_t first_number = layout.size() + part.first_slot;
     for (const std::int64_t running : layout.batch_sizes()) {
-      if (running <= run.first_slot) break;
-      const std::int64_t rows = std::min(run.slots, running - run.first_slot);
-      run.steps.push_back({rows, first_number, place});
+      if (running <= part.first_slot) break;
+      const std::int64_t rows = std::min(part.slots, running - part.first_slot);
+      part.steps.push_back({rows, first_number, tokens_before});
       first_number += running;
-      place += rows;
+      tokens_before += rows;
       tokens[idlest] += rows;
     }
   }
-  return runs;
+  return by_thread;
 }
 
 }  // namespace weft::detail::loops

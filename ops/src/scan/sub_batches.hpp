@@ -6,7 +6,7 @@
 namespace weft::detail::loops {
 
 // The time loop over some neighbouring slots.
-struct Run {
+struct SubBatch {
   struct Step {
     std::int64_t rows;          // the first of the slots, which are still running
     std::int64_t first_number;  // where a `LayoutTable::loop` lists their tokens
@@ -19,10 +19,10 @@ struct Run {
 };
 
 // What one thread runs, one after another. None has more slots than the first.
-using Runs = std::vector<Run>;
+using SubBatches = std::vector<SubBatch>;
 
-// Runs of at most `most_slots` for each thread that is worth using, at about equal cost.
-std::vector<Runs> runs_for(const SequenceLayout& layout, std::int64_t threads,
-                           std::int64_t tokens_worth_a_step, std::int64_t most_slots);
+// SubBatches of at most `most_slots` for each thread that is worth using, at about equal cost.
+std::vector<SubBatches> split_batch(const SequenceLayout& layout, std::int64_t threads,
+                                    std::int64_t tokens_worth_a_step, std::int64_t most_slots);
 
 }  // namespace weft::detail::loops

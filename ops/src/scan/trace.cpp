@@ -20,7 +20,7 @@ View whole_rows(const Buffer& buffer, std::int64_t rows) {
   DType dtype = DType::boolean;
   if (buffer.row_bytes % sizeof(float) == 0) dtype = DType::float32;
   if (buffer.row_bytes % sizeof(std::int64_t) == 0) dtype = DType::int64;
-  return packed(buffer.data, dtype, {rows, buffer.row_bytes / element_size(dtype)});
+  return contiguous_view(buffer.data, dtype, {rows, buffer.row_bytes / element_size(dtype)});
 }
 
 void copy_kernel(const View* views) { cpu_device().backend().copy(views[0], views[1]); }
@@ -41,7 +41,7 @@ void require_same_for_any_rows(const KernelCall& call) {
 
 KernelCall clearing(const View& out, BufferId buffer) {
   static constexpr std::int64_t zero = 0;
-  View zeros = packed(&zero, out.dtype, {});
+  View zeros = contiguous_view(&zero, out.dtype, {});
   zeros.immediate = true;
   return {.name = "copy", .views = {out, zeros}, .kernel = copy_kernel, .buffers = {buffer, no_buffer}};
 }
@@ -74,7 +74,7 @@ Trace::Trace(Recording& recording, std::size_t row_results, std::int64_t large_r
   }
 }
 
-void Trace::lay_out_weights() {
+void Trace::prepack_weights() {
   FusedKernels* kernels = cpu_device().backend().fused();
   for (KernelCall& call : in_loop) {
     if (call.name != "product") continue;
@@ -82,11 +82,11 @@ void Trace::lay_out_weights() {
     const bool has_weight = product.batch == 1 && product.a.column_stride == 1 &&
                             std::ranges::count(call.bindings, 3U, &KernelCall::Binding::view) == 0;
     if (!has_weight) continue;
-    void* layout = data_of(
-        layouts_.emplace_back(allocate({kernels->laid_out_size(product)}, product.dtype, cpu_device())));
-    kernels->lay_out(product, layout);
-    call.kernel = [kernels, layout, adds = call.adds](const View* views) {
-      kernels->product_with_layout(recorded_product(views, adds), layout);
+    void* prepacked = data_of(prepacked_weights_.emplace_back(
+        allocate({kernels->prepacked_size(product)}, product.dtype, cpu_device())));
+    kernels->prepack(product, prepacked);
+    call.kernel = [kernels, prepacked, adds = call.adds](const View* views) {
+      kernels->prepacked_product(recorded_product(views, adds), prepacked);
     };
   }
 }
@@ -230,7 +230,7 @@ void Trace::sum_in_loop(KernelCall sum) {
     const BufferId out = sum.buffers[i];
     if (out == no_buffer) continue;
     const DType dtype = sum.views[i].dtype;
-    const View whole = packed(buffers[out].data, dtype, {buffers[out].bytes / element_size(dtype)});
+    const View whole = contiguous_view(buffers[out].data, dtype, {buffers[out].bytes / element_size(dtype)});
     const KernelCall addition{
         .name = "add", .views = {whole, whole}, .kernel = add_kernel, .caller = sum.caller};
     const BufferId total = add_thread_buffer(out);

@@ -48,7 +48,7 @@ class Trace {
         const Trace* earlier = nullptr);
 
   // Lays out each weight once for the product kernel, which for a few rows costs more than the arithmetic.
-  void lay_out_weights();
+  void prepack_weights();
 
   std::vector<Buffer> buffers;
   KernelCalls in_loop;
@@ -73,7 +73,7 @@ class Trace {
 
   const Recording& recording_;
   std::int64_t large_row_bytes_;
-  std::vector<Tensor> layouts_;
+  std::vector<Tensor> prepacked_weights_;
 };
 
 }  // namespace weft::detail::loops

@@ -11,11 +11,11 @@ namespace {
 // The fixed cost of a step is that of this many elements of state.
 constexpr std::int64_t elements_worth_a_step = 128;
 
-std::vector<Runs> runs_of(const TracedStep& step, const ScanInputs& inputs) {
+std::vector<SubBatches> sub_batches_of(const TracedStep& step, const ScanInputs& inputs) {
   std::int64_t state_size = 1;
   for (const Tensor& state : inputs.state) state_size += state.numel() / state.size(0);
-  return runs_for(inputs.layout, num_threads(), 1 + elements_worth_a_step / state_size,
-                  rows_that_fit_cache(step.trace, step.sizes));
+  return split_batch(inputs.layout, num_threads(), 1 + elements_worth_a_step / state_size,
+                     rows_that_fit_cache(step.trace, step.sizes));
 }
 
 // The streams that the plain loop would take. Its first step has taken its own.
@@ -32,10 +32,10 @@ std::vector<RandomState> streams_for(const Recording& first, std::int64_t steps)
 // All that a traced scan leaves for its backward pass.
 struct ScanDerivative {
   std::shared_ptr<TracedStep> step;
-  Schedule schedule;
+  LoopPlan plan;
   KeptRows kept;
 
-  void operator()(Backward& back, const Tensors& grads, JointNode& /*node*/) const {
+  void operator()(Backward& back, const Tensors& grads, MultiOutputNode& /*node*/) const {
     check(!back.is_recorded(),
           "expected no create_graph through a traced step; leave .parallel off for second derivatives");
     std::vector<bool> is_used(grads.size());
@@ -59,10 +59,10 @@ struct ScanDerivative {
 
   void replay(Backward& back, const Tensors& grads, RecordedDerivative& derivative, Trace& trace) const {
     const RecordedStep& recorded = step->recorded;
-    const SequenceLayout& layout = schedule.layout;
-    trace.lay_out_weights();
+    const SequenceLayout& layout = plan.layout;
+    trace.prepack_weights();
     const KeptRows all_kept(trace, layout, kept);
-    Replay loops{Time::backward, trace, step->recomputation, schedule, all_kept};
+    Replay loops{Time::backward, trace, step->recomputation, plan, all_kept};
     loops.tokens.push_back({.rows = compact(grads[0]), .in = derivative.starts[0]});
 
     Tensors gradients(recorded.row_inputs());
@@ -95,11 +95,11 @@ ScanResult traced_scan(const std::shared_ptr<TracedStep>& step, const ScanInputs
                        const Recording& first) {
   const RecordedStep& recorded = step->recorded;
   Trace& trace = step->trace;
-  trace.lay_out_weights();
-  Schedule schedule{inputs.layout, inputs.numbers, runs_of(*step, inputs),
-                    streams_for(first, inputs.layout.max_length())};
+  trace.prepack_weights();
+  LoopPlan plan{inputs.layout, inputs.numbers, sub_batches_of(*step, inputs),
+                streams_for(first, inputs.layout.max_length())};
   KeptRows kept(trace, inputs.layout, step->recomputation.states);
-  Replay loops{Time::forward, trace, step->recomputation, schedule, kept};
+  Replay loops{Time::forward, trace, step->recomputation, plan, kept};
 
   const View& output = recorded.result_views[0];
   Tensors results{allocate(with_size(output.shape, 0, inputs.layout.tokens()), output.dtype, cpu_device())};
@@ -118,7 +118,7 @@ ScanResult traced_scan(const std::shared_ptr<TracedStep>& step, const ScanInputs
     sources.push_back(handle_with_node(results[0], *captured));
   }
   results = record_all(std::move(results), std::vector<Operand>(sources.begin(), sources.end()),
-                       ScanDerivative{step, std::move(schedule), std::move(kept)});
+                       ScanDerivative{step, std::move(plan), std::move(kept)});
   for (std::size_t i = 0; i < results.size(); ++i) {
     if (!recorded.needs_gradient(i)) results[i] = results[i].detach();
   }

@@ -127,16 +127,16 @@ struct Beam {
   double total = log_add(in_blank, in_label);
 };
 
-class Search {
+class PrefixBeamSearch {
  public:
-  explicit Search(const CTCDecodeOptions& options) : options_(options) {}
+  explicit PrefixBeamSearch(const CTCDecodeOptions& options) : options_(options) {}
 
   void read(std::span<const double> frame) {
     std::vector<Beam> next;
-    std::map<Prefix, std::size_t> places;
+    std::map<Prefix, std::size_t> positions;
     for (const Beam& beam : beams_) {
       const std::int64_t last = beam.prefix.label;
-      places[beam.prefix] = next.size();
+      positions[beam.prefix] = next.size();
       next.push_back(
           {beam.prefix, beam.total + frame[options_.blank], last < 0 ? never : beam.in_label + frame[last]});
     }
@@ -146,10 +146,10 @@ class Search {
 
     for (const Beam& beam : beams_) {
       const std::int64_t number = number_of(beam.prefix);
-      auto longer = places.lower_bound({number, 0});  // the beams that extend this one, by label
+      auto longer = positions.lower_bound({number, 0});  // the beams that extend this one, by label
       for (std::int64_t label = 0; label < std::ssize(frame); ++label) {
         const double score = (label == beam.prefix.label ? beam.in_blank : beam.total) + frame[label];
-        if (longer != places.end() && longer->first == Prefix{number, label}) {
+        if (longer != positions.end() && longer->first == Prefix{number, label}) {
           Beam& same = next[(longer++)->second];
           same = {same.prefix, same.in_blank, log_add(same.in_label, score)};
         } else if (label != options_.blank && score > to_beat) {
@@ -186,7 +186,7 @@ class Search {
 std::vector<std::int64_t> likeliest_spelling(const Tensor& log_probs, const CTCDecodeOptions& options) {
   const std::vector<double> values = log_probs.to_vector<double>();
   const std::int64_t classes = log_probs.size(1);
-  Search search(options);
+  PrefixBeamSearch search(options);
   for (std::int64_t t = 0; t < log_probs.size(0); ++t)
     search.read(std::span(values).subspan(t * classes, classes));
   return search.best();

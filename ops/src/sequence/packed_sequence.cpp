@@ -53,22 +53,22 @@ void check_same_tokens(const Tensor& first, const Tensor& other, std::size_t bat
 }
 
 // `count` rows from `first`, of one of several tensors. The step is positive, or -1.
-struct Run {
+struct RowSlice {
   std::int64_t first;
   std::int64_t count;
   std::int64_t step = 1;
   std::size_t source = 0;
 };
 
-// A copy of the runs, one after another. Long ones are not worth an index for each row.
-Tensor rows_in(const std::vector<Tensor>& sources, const std::vector<Run>& runs) {
-  constexpr std::int64_t long_run = 256;
+// A copy of the slices, one after another. Long ones are not worth an index for each row.
+Tensor rows_in(const std::vector<Tensor>& sources, const std::vector<RowSlice>& slices) {
+  constexpr std::int64_t long_slice = 256;
   std::int64_t total = 0;
-  for (const Run& run : runs) total += run.count;
-  if (total > long_run * std::ssize(runs)) {
+  for (const RowSlice& part : slices) total += part.count;
+  if (total > long_slice * std::ssize(slices)) {
     std::vector<Tensor> pieces;
-    pieces.reserve(runs.size());
-    for (const auto& [first, count, step, source] : runs) {
+    pieces.reserve(slices.size());
+    for (const auto& [first, count, step, source] : slices) {
       const Tensor& x = sources[source];
       pieces.push_back(step < 0
                            ? flip(narrow(x, 0, first + 1 - count, count), 0)
@@ -80,9 +80,9 @@ Tensor rows_in(const std::vector<Tensor>& sources, const std::vector<Run>& runs)
   for (const Tensor& x : sources) starts.push_back(starts.back() + x.size(0));
   std::vector<std::int64_t> rows;
   rows.reserve(total);
-  for (const Run& run : runs) {
-    for (std::int64_t i = 0; i < run.count; ++i)
-      rows.push_back(starts[run.source] + run.first + i * run.step);
+  for (const RowSlice& part : slices) {
+    for (std::int64_t i = 0; i < part.count; ++i)
+      rows.push_back(starts[part.source] + part.first + i * part.step);
   }
   return rows_at(sources.size() == 1 ? sources[0] : cat(sources), rows);
 }
@@ -157,18 +157,18 @@ Tensor last_step(const PackedSequence& packed) {
 
 PackedSequence reverse(const PackedSequence& packed) {
   const Op op("reverse");
-  std::vector<Run> runs;
-  runs.reserve(packed.size());
+  std::vector<RowSlice> slices;
+  slices.reserve(packed.size());
   for (std::int64_t b = 0; b < packed.size(); ++b) {
-    runs.push_back({packed.layout().offsets()[b + 1] - 1, packed.lengths()[b], -1});
+    slices.push_back({packed.layout().offsets()[b + 1] - 1, packed.lengths()[b], -1});
   }
-  return packed.with_data(rows_in({packed.data()}, runs));
+  return packed.with_data(rows_in({packed.data()}, slices));
 }
 
 PackedSequence slice_steps(const PackedSequence& packed, StrictInt start, StrictInt end, StrictInt step) {
   const Op op("slice_steps");
   check(step > 0, "expected a positive step, but got {}", step);
-  std::vector<Run> runs;
+  std::vector<RowSlice> slices;
   std::vector<std::int64_t> lengths;
   for (std::int64_t b = 0; b < packed.size(); ++b) {
     auto row_at = [&, length = packed.lengths()[b]](std::int64_t position) {
@@ -177,9 +177,9 @@ PackedSequence slice_steps(const PackedSequence& packed, StrictInt start, Strict
     };
     const std::int64_t first = row_at(start);
     lengths.push_back(row_at(end) > first ? (row_at(end) - first - 1) / step + 1 : 0);
-    runs.push_back({first, lengths.back(), step});
+    slices.push_back({first, lengths.back(), step});
   }
-  return {rows_in({packed.data()}, runs), std::move(lengths)};
+  return {rows_in({packed.data()}, slices), std::move(lengths)};
 }
 
 PackedSequence cat_steps(const std::vector<PackedSequence>& batches) {
@@ -194,28 +194,28 @@ PackedSequence cat_steps(const std::vector<PackedSequence>& batches) {
     data.push_back(batch.data());
   }
 
-  std::vector<Run> runs;
+  std::vector<RowSlice> slices;
   std::vector<std::int64_t> lengths(count);
   for (std::int64_t b = 0; b < count; ++b) {
     for (std::size_t i = 0; i < batches.size(); ++i) {
-      runs.push_back(
+      slices.push_back(
           {.first = batches[i].layout().offsets()[b], .count = batches[i].lengths()[b], .source = i});
-      lengths[b] += runs.back().count;
+      lengths[b] += slices.back().count;
     }
   }
-  return {rows_in(data, runs), std::move(lengths)};
+  return {rows_in(data, slices), std::move(lengths)};
 }
 
 PackedSequence select_sequences(const PackedSequence& packed, const std::vector<std::int64_t>& indices) {
   const Op op("select_sequences");
-  std::vector<Run> runs;
+  std::vector<RowSlice> slices;
   std::vector<std::int64_t> lengths;
   for (const std::int64_t index : indices) {
     const std::int64_t b = wrap_sequence(index, packed.size());
-    runs.push_back({packed.layout().offsets()[b], packed.lengths()[b]});
+    slices.push_back({packed.layout().offsets()[b], packed.lengths()[b]});
     lengths.push_back(packed.lengths()[b]);
   }
-  return {rows_in({packed.data()}, runs), std::move(lengths)};
+  return {rows_in({packed.data()}, slices), std::move(lengths)};
 }
 
 std::string to_string(const PackedSequence& packed) {

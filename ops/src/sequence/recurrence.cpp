@@ -102,7 +102,7 @@ RecurrentResult<Tensor> run_layers(Cell cell, const Tensor& x, const TokenOrder&
   check_probability(options.dropout, "dropout");
   check_reset(options.reset, x);
   Shape state_shape{sets, 0};
-  if (batched) state_shape.insert(1, order.schedule().sequences);
+  if (batched) state_shape.insert(1, order.batch().sequences);
   const ArgumentChecker checker(cell, x, weights[0]);
   checker.state(initial, state_shape);
   state_shape[0] = directions;

@@ -35,7 +35,7 @@ LayerResults unlisted(std::vector<Tensor> list, Cell cell) {
 }
 
 // What forward leaves for backward; see `Recurrence::Direction`.
-struct Trace {
+struct Activations {
   Tensor gates;
   Tensor previous;
   Tensor memory;
@@ -44,12 +44,16 @@ struct Trace {
 
 class Derivative {
  public:
-  Derivative(const Recurrence& layer, const LayerCall& call, Inputs inputs, std::array<Trace, 2> traces)
-      : layer_(layer), order_(call.order), state_shape_(call.state_shape), traces_(std::move(traces)) {
+  Derivative(const Recurrence& layer, const LayerCall& call, Inputs inputs,
+             std::array<Activations, 2> activations)
+      : layer_(layer),
+        order_(call.order),
+        state_shape_(call.state_shape),
+        activations_(std::move(activations)) {
     for (std::size_t i = 0; i < input_count; ++i) inputs_[i] = Saved(inputs[i].tensor());
   }
 
-  void operator()(Backward& back, std::vector<Tensor> grads, JointNode& /*node*/) {
+  void operator()(Backward& back, std::vector<Tensor> grads, MultiOutputNode& /*node*/) {
     if (back.is_recorded()) return through_twin(back, grads);
     for (Tensor& grad : grads) grad = compact(grad);
     const auto [of_output, of_h, of_c] = unlisted(std::move(grads), layer_.cell);
@@ -90,25 +94,25 @@ class Derivative {
   };
 
   Buffers buffers_for(std::int64_t d, bool is_last_use) {
-    Trace& trace = traces_[d];
-    check(trace.gates.defined(), "the graph was used up by an earlier backward pass that failed");
+    Activations& kept = activations_[d];
+    check(kept.gates.defined(), "the graph was used up by an earlier backward pass that failed");
     Buffers own;
     own.weight_hh = compact(*inputs_[input_of(d, weight_hh)]);
     own.weight_hr = compact(*inputs_[input_of(d, weight_hr)]);
-    own.input_gates = is_last_use ? std::move(trace.gates) : allocate_like(trace.gates);
+    own.input_gates = is_last_use ? std::move(kept.gates) : allocate_like(kept.gates);
     own.hidden_gates = layer_.cell == Cell::gru ? allocate_like(own.input_gates) : own.input_gates;
-    if (layer_.proj_size > 0) own.projected = allocate_like(trace.previous);
+    if (layer_.proj_size > 0) own.projected = allocate_like(kept.previous);
     return own;
   }
 
   void give_products(Backward& back, std::int64_t d, const Buffers& own, const Factor& x) const {
     const Factor from_input(own.input_gates);
     give_linear_parameters(back, input_of(d, weight_hh), input_of(d, bias_hh), Factor(own.hidden_gates),
-                           Factor(traces_[d].previous));
+                           Factor(activations_[d].previous));
     give_linear_parameters(back, input_of(d, weight_ih), input_of(d, bias_ih), from_input, x);
     if (back.needs(input_of(d, weight_hr))) {
       give_product(back, input_of(d, weight_hr), Factor(own.projected).transposed(),
-                   Factor(traces_[d].unprojected).plain());
+                   Factor(activations_[d].unprojected).plain());
     }
     if (!back.needs(x_input)) return;
     give_product(back, x_input, from_input.plain(), Factor(*inputs_[input_of(d, weight_ih)]).plain());
@@ -134,7 +138,7 @@ class Derivative {
   Recurrence layer_;
   TokenOrder order_;
   Shape state_shape_;
-  std::array<Trace, 2> traces_;
+  std::array<Activations, 2> activations_;
   std::array<Saved, input_count> inputs_;
 };
 
@@ -158,29 +162,30 @@ class CompactData {
 };
 
 // Projects the input, and makes room for what backward will need.
-Trace start_trace(const LayerCall& call, const RecurrentWeights& weights, const Factor& x, bool training) {
+Activations start_activations(const LayerCall& call, const RecurrentWeights& weights, const Factor& x,
+                              bool training) {
   const std::int64_t tokens = x.rows();
   CompactData data;
-  Trace trace;
-  trace.gates = allocate_like(call.x, {tokens, weights.weight_ih.shape()[0]});
-  multiply(trace.gates, x.plain(), Factor(weights.weight_ih).transposed(), {.bias = data(weights.bias_ih)});
-  if (!training) return trace;
-  trace.previous = allocate_like(call.x, {tokens, call.h_width()});
-  if (gate_count(call.cell) > 1) trace.memory = allocate_like(call.x, {tokens, call.hidden()});
-  if (call.is_projected()) trace.unprojected = allocate_like(trace.memory);
-  return trace;
+  Activations kept;
+  kept.gates = allocate_like(call.x, {tokens, weights.weight_ih.shape()[0]});
+  multiply(kept.gates, x.plain(), Factor(weights.weight_ih).transposed(), {.bias = data(weights.bias_ih)});
+  if (!training) return kept;
+  kept.previous = allocate_like(call.x, {tokens, call.h_width()});
+  if (gate_count(call.cell) > 1) kept.memory = allocate_like(call.x, {tokens, call.hidden()});
+  if (call.is_projected()) kept.unprojected = allocate_like(kept.memory);
+  return kept;
 }
 
 }  // namespace
 
 TokenOrder::TokenOrder(const SequenceLayout& layout)
     : layout_(layout),
-      schedule_{.sequences = layout.size(),
-                .steps = layout.max_length(),
-                .tokens = layout.tokens(),
-                .offsets = layout.offsets().data(),
-                .order = layout.sorted_indices().data(),
-                .batch_sizes = layout.batch_sizes().data()} {}
+      batch_{.sequences = layout.size(),
+             .steps = layout.max_length(),
+             .tokens = layout.tokens(),
+             .offsets = layout.offsets().data(),
+             .order = layout.sorted_indices().data(),
+             .batch_sizes = layout.batch_sizes().data()} {}
 
 LayerResults recurrent_layer(const LayerCall& call) {
   FusedKernels* kernels = fused_kernels(call.x);
@@ -192,7 +197,7 @@ LayerResults recurrent_layer(const LayerCall& call) {
   CompactData data;
   Recurrence layer{.dtype = call.x.dtype(),
                    .cell = call.cell,
-                   .schedule = call.order.schedule(),
+                   .batch = call.order.batch(),
                    .hidden = call.hidden(),
                    .proj_size = call.is_projected() ? call.h_width() : 0,
                    .direction_count = std::ssize(call.directions),
@@ -201,13 +206,13 @@ LayerResults recurrent_layer(const LayerCall& call) {
                    .reset = static_cast<const bool*>(data(call.reset))};
 
   const Factor x(call.x);
-  std::array<Trace, 2> traces;
+  std::array<Activations, 2> activations;
   for (std::size_t d = 0; d < call.directions.size(); ++d) {
     const RecurrentWeights& given = call.directions[d];
-    const Trace& trace = traces[d] = start_trace(call, given, x, training);
-    layer.directions[d] = {data(given.weight_hh),     data(given.bias_hh),     data(given.weight_hr),
-                           data_of(trace.gates),      data_of(trace.previous), data_of(trace.memory),
-                           data_of(trace.unprojected)};
+    const Activations& kept = activations[d] = start_activations(call, given, x, training);
+    layer.directions[d] = {data(given.weight_hh),    data(given.bias_hh),    data(given.weight_hr),
+                           data_of(kept.gates),      data_of(kept.previous), data_of(kept.memory),
+                           data_of(kept.unprojected)};
   }
 
   LayerResults results{call.wants_output ? allocate_like(call.x, call.output_shape()) : Tensor(),
@@ -217,7 +222,7 @@ LayerResults recurrent_layer(const LayerCall& call) {
     return plain_recurrent_layer(call);
   }
   if (!training && !this_thread.detect_anomaly) return results;
-  Derivative derivative(layer, call, inputs, std::move(traces));
+  Derivative derivative(layer, call, inputs, std::move(activations));
   return unlisted(record_all(listed(std::move(results)), inputs, std::move(derivative)), call.cell);
 }
 

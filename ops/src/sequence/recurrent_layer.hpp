@@ -11,20 +11,20 @@
 
 namespace weft::detail {
 
-// How a matrix of tokens divides into sequences. It keeps alive the tables that its schedule points into.
+// How a matrix of tokens divides into sequences. It keeps alive the tables that its batch points into.
 class TokenOrder {
  public:
   explicit TokenOrder(const SequenceLayout& layout);
   TokenOrder(std::int64_t sequences, std::int64_t steps, bool time_major)
-      : schedule_{
+      : batch_{
             .sequences = sequences, .steps = steps, .tokens = sequences * steps, .time_major = time_major} {}
 
-  const Schedule& schedule() const { return schedule_; }
+  const RecurrentBatch& batch() const { return batch_; }
   const std::optional<SequenceLayout>& layout() const { return layout_; }
 
  private:
   std::optional<SequenceLayout> layout_;
-  Schedule schedule_;
+  RecurrentBatch batch_;
 };
 
 // The arguments of one call, which it only refers to.

@@ -44,15 +44,15 @@ Tensors next_state(Cell cell, const RecurrentWeights& weights, const Tensor& fro
 }
 
 // The call's tokens as rows, sequence after sequence.
-Tensor by_sequence(const Tensor& tokens, const Schedule& schedule, std::int64_t width) {
-  if (!schedule.time_major) return reshape(tokens, {schedule.tokens, width});
-  const Tensor grid = reshape(tokens, {schedule.steps, schedule.sequences, width});
+Tensor by_sequence(const Tensor& tokens, const RecurrentBatch& batch, std::int64_t width) {
+  if (!batch.time_major) return reshape(tokens, {batch.tokens, width});
+  const Tensor grid = reshape(tokens, {batch.steps, batch.sequences, width});
   return flatten(transpose(grid, 0, 1), 0, 1);
 }
 
 // [N, 1]: whether the state is cleared before each token. In reverse that is up to the token after it.
 Tensor state_resets(const LayerCall& call, const SequenceLayout& layout, bool reverse) {
-  Tensor reset = to(by_sequence(call.reset, call.order.schedule(), 1), call.x.dtype());
+  Tensor reset = to(by_sequence(call.reset, call.order.batch(), 1), call.x.dtype());
   if (!reverse) return reset;
   std::vector<std::int64_t> next(layout.tokens());
   std::iota(next.begin(), next.end(), 1);
@@ -63,7 +63,7 @@ Tensor state_resets(const LayerCall& call, const SequenceLayout& layout, bool re
 }
 
 Tensor initial_state(const LayerCall& call, const Tensor& given, std::int64_t width, std::int64_t direction) {
-  const Shape shape{std::ssize(call.directions), call.order.schedule().sequences, width};
+  const Shape shape{std::ssize(call.directions), call.order.batch().sequences, width};
   const Tensor all =
       given.defined() ? reshape(given, shape) : filled(shape, 0, call.x.dtype(), call.x.device());
   return select(all, 0, direction);
@@ -78,10 +78,10 @@ ScanStep scanned(const ScanFunction& step, const PackedSequence& tokens, const T
 }  // namespace
 
 LayerResults plain_recurrent_layer(const LayerCall& call) {
-  const Schedule& schedule = call.order.schedule();
+  const RecurrentBatch& batch = call.order.batch();
   const auto& packed = call.order.layout();
-  const SequenceLayout layout = packed ? *packed : equal_lengths(schedule.sequences, schedule.steps);
-  const Tensor x = by_sequence(call.x, schedule, call.x.size(-1));
+  const SequenceLayout layout = packed ? *packed : equal_lengths(batch.sequences, batch.steps);
+  const Tensor x = by_sequence(call.x, batch, call.x.size(-1));
   const bool has_c = call.cell == Cell::lstm;
   const bool has_reset = call.reset.defined();
 
@@ -104,7 +104,7 @@ LayerResults plain_recurrent_layer(const LayerCall& call) {
     const Tensor h = initial_state(call, call.h, call.h_width(), d);
     const Tensors initial = has_c ? Tensors{h, initial_state(call, call.c, call.hidden(), d)} : Tensors{h};
     // A cell needs no loop. That lets a scan trace a step that calls one.
-    const bool is_one_step = !packed && schedule.steps == 1;
+    const bool is_one_step = !packed && batch.steps == 1;
     const auto [output, state] =
         is_one_step ? step(tokens, initial) : scanned(step, {tokens, layout}, initial, d == 1);
     outputs.push_back(output);
@@ -113,8 +113,8 @@ LayerResults plain_recurrent_layer(const LayerCall& call) {
   }
 
   Tensor output = cat(outputs, 1);
-  if (schedule.time_major) {
-    output = contiguous(transpose(unflatten(output, 0, {schedule.sequences, schedule.steps}), 0, 1));
+  if (batch.time_major) {
+    output = contiguous(transpose(unflatten(output, 0, {batch.sequences, batch.steps}), 0, 1));
   }
   return {reshape(output, call.output_shape()), reshape(cat(hs), call.h_shape()),
           has_c ? reshape(cat(cs), call.c_shape()) : Tensor()};

@@ -64,7 +64,7 @@ struct Rerun {
   std::vector<RandomState> streams{};
   std::optional<std::size_t> draws{};  // of the first run
 
-  void operator()(Backward& back, const Tensors& grads, JointNode& node) {
+  void operator()(Backward& back, const Tensors& grads, MultiOutputNode& node) {
     saved_values(parameters);
     const std::uint64_t start = start_clock();
     const Tensors outputs = run_again();
@@ -135,10 +135,10 @@ Tensors checkpoint(Recomputed function, const Tensors& inputs, const Tensors& pa
   if (sources.empty()) return outputs;
   for (const Tensor& output : outputs) rerun.results.emplace_back(output.detach());
   for (const Ref<Node>& source : sources) {
-    if (source->keeper != nullptr)
-      rerun.parameters.emplace_back(Tensor(Ref<TensorImpl>::share(*source->keeper)));
+    if (source->grad_owner != nullptr)
+      rerun.parameters.emplace_back(Tensor(Ref<TensorImpl>::share(*source->grad_owner)));
   }
-  const auto node = Ref<JointNode>::make(outputs, std::move(rerun));
+  const auto node = Ref<MultiOutputNode>::make(outputs, std::move(rerun));
   node->inputs.assign(sources.begin(), sources.end());
   std::uint64_t& clock = this_thread.clock;
   for (const Ref<Node>& source : sources) clock = std::max(clock, source->time);

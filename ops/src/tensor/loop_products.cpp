@@ -78,7 +78,7 @@ bool WeightCache::multiply(const Product& product, Storage& weight, const Tensor
   auto entry =
       std::ranges::find_if(entries_, [&](const Entry& old) { return have_same_b(old.product, product); });
   if (entry == entries_.end() || entry->version != weight.version()) {
-    if (kernels->laid_out_size(product) == 0) return false;
+    if (kernels->prepacked_size(product) == 0) return false;
     const Entry fresh{.weight = Ref<Storage>::share(weight),
                       .version = weight.version(),
                       .product = product,
@@ -91,11 +91,11 @@ bool WeightCache::multiply(const Product& product, Storage& weight, const Tensor
   }
 
   entry->last_use = ++uses_;
-  if (!entry->layout.defined()) {
-    entry->layout = allocate_like(out, {kernels->laid_out_size(product)});
-    kernels->lay_out(product, data_of(entry->layout));
+  if (!entry->prepacked.defined()) {
+    entry->prepacked = allocate_like(out, {kernels->prepacked_size(product)});
+    kernels->prepack(product, data_of(entry->prepacked));
   }
-  kernels->product_with_layout(product, data_of(entry->layout));
+  kernels->prepacked_product(product, data_of(entry->prepacked));
   return true;
 }
 

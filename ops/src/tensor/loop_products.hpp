@@ -27,7 +27,7 @@ class WeightCache {
     Ref<Storage> weight;  // held, so that no other tensor takes its address
     std::uint64_t version;
     Product product;
-    Tensor layout{};
+    Tensor prepacked{};
     std::uint64_t last_use = 0;
   };
 
