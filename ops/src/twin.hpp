@@ -10,15 +10,8 @@
 namespace weft::detail {
 
 // Makes this thread's fused ops run their twins, until the end of the scope.
-class PlainTwins {
- public:
-  PlainTwins() : previous_(std::exchange(this_thread.plain_twins, true)) {}
-  ~PlainTwins() { this_thread.plain_twins = previous_; }
-  PlainTwins(const PlainTwins&) = delete;
-  PlainTwins& operator=(const PlainTwins&) = delete;
-
- private:
-  bool previous_;
+struct PlainTwins : ScopedValue<bool> {
+  PlainTwins() : ScopedValue(this_thread.plain_twins, true) {}
 };
 
 // The fused kernels of x's device, or null where the twin is to run.

@@ -203,7 +203,7 @@ class BackwardPass {
 
   void differentiate(Node& node, const Tensor& gradient) {
     const Op op(node.name, Op::Phase::backward);
-    const InStep in_step(node.step);
+    const ScopedValue in_step(current_step, node.step);
     Backward back(*this, node, gradient);
     node.differentiate(back);
     for (; !postponed_.empty(); postponed_.pop_front()) {

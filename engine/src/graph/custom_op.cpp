@@ -111,10 +111,7 @@ class ContextDerivative {
 }  // namespace
 
 CustomOpWatch::CustomOpWatch(Visitor visitor)
-    : visitor_(std::move(visitor)),
-      outer_(std::exchange(custom_op_visitor, visitor_ ? &visitor_ : nullptr)) {}
-
-CustomOpWatch::~CustomOpWatch() { custom_op_visitor = outer_; }
+    : visitor_(std::move(visitor)), installed_(custom_op_visitor, visitor_ ? &visitor_ : nullptr) {}
 
 Tensor custom_op(const std::string& name, const Tensors& inputs, const CustomForward& forward,
                  CustomBackward backward) {

@@ -2,6 +2,8 @@
 
 #include <weft/tensor.hpp>
 
+#include "engine/src/tensor/op.hpp"
+
 #include <functional>
 #include <string>
 #include <vector>
@@ -17,13 +19,10 @@ class CustomOpWatch {
       std::function<void(const std::string& name, const Call& op, const std::vector<Tensor>& inputs)>;
 
   explicit CustomOpWatch(Visitor visitor);
-  ~CustomOpWatch();
-  CustomOpWatch(const CustomOpWatch&) = delete;
-  CustomOpWatch& operator=(const CustomOpWatch&) = delete;
 
  private:
   Visitor visitor_;
-  const Visitor* outer_;
+  ScopedValue<const Visitor*> installed_;
 };
 
 }  // namespace weft::detail

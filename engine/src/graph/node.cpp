@@ -35,7 +35,7 @@ Tensor copy_of_borrowed(const Tensor& x) {
 
 constinit thread_local std::uint64_t current_step = 0;
 
-std::uint64_t InStep::new_number() {
+std::uint64_t new_step_number() {
   static std::atomic<std::uint64_t> last = 0;
   return ++last;
 }

@@ -113,24 +113,12 @@ class Backward {
   const Tensor& grad_;
 };
 
-// Nonzero while this thread runs a step of `scan`, or the derivative of an op in one. Each node keeps the
-// number that it was made under, which tells a step's own nodes from those that it captures.
+// Each loop of `scan`, and each trial call of its step, has a number. That is here while this thread runs the
+// step, or the derivative of an op in it; otherwise this is 0. A node keeps the number that it was made
+// under, so a trace can tell the nodes that the step made from those of tensors that it captured.
 [[gnu::tls_model("initial-exec")]] extern constinit thread_local std::uint64_t current_step;
-
-// Sets that number, until the end of the scope.
-class InStep {
- public:
-  explicit InStep(std::uint64_t step) : previous_(std::exchange(current_step, step)) {}
-  ~InStep() { current_step = previous_; }
-  InStep(const InStep&) = delete;
-  InStep& operator=(const InStep&) = delete;
-
-  // One that no node has yet.
-  static std::uint64_t new_number();
-
- private:
-  std::uint64_t previous_;
-};
+// One that no node has yet.
+std::uint64_t new_step_number();
 
 struct Hooks {
   std::map<std::uint64_t, std::function<Tensor(const Tensor&)>> by_number;

@@ -1,13 +1,31 @@
-// <weft/checks.hpp> for Weft's own sources, which also format shapes and dtypes with fmt.
+// What all of Weft's own sources use: <weft/checks.hpp>, scoped settings, and fmt for shapes and dtypes.
 #pragma once
 
 #include <weft/checks.hpp>
 
 #include <fmt/core.h>
 
+#include <type_traits>
+#include <utility>
+
 namespace weft::detail {
 
 using namespace checks;
+
+// Gives a variable another value, until the end of the scope.
+template <class T>
+class ScopedValue {
+ public:
+  [[nodiscard]] ScopedValue(T& variable, std::type_identity_t<T> value)
+      : variable_(variable), previous_(std::exchange(variable, value)) {}
+  ~ScopedValue() { variable_ = previous_; }
+  ScopedValue(const ScopedValue&) = delete;
+  ScopedValue& operator=(const ScopedValue&) = delete;
+
+ private:
+  T& variable_;
+  T previous_;
+};
 
 struct ToStringFormatter {
   constexpr auto parse(fmt::format_parse_context& context) { return context.begin(); }

@@ -6,7 +6,6 @@
 #include "engine/src/graph/custom_op.hpp"
 #include "engine/src/graph/node.hpp"
 #include "ops/src/gradcheck/comparison.hpp"
-#include "ops/src/scan/plain_scans.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -64,8 +63,8 @@ class Check {
 
   GradcheckReport run(bool names_culprit) {
     names_culprit_ = names_culprit;
-    std::optional<PlainScans> plain_scans;  // a traced scan has no second derivative
-    if (task_.order > 1) plain_scans.emplace();
+    // A traced scan has no second derivative.
+    const ScopedValue plain_scans(this_thread.plain_scans, this_thread.plain_scans || task_.order > 1);
     Subject subject(sandbox_, [&](bool /*with_graph*/) { return call(); }, variables_);
     check_graph(subject);
     const Values results = subject.values();
@@ -252,7 +251,7 @@ class Check {
         return;  // an op that cannot be checked alone is not blamed
       }
     });
-    const PlainScans plain_scans;  // a trace would show one step only
+    const ScopedValue plain_scans(this_thread.plain_scans, true);  // a trace would show one step only
     sandbox_.reset();
     call();
     return found;

@@ -1,7 +1,6 @@
 #include "ops/src/gradcheck/sandbox.hpp"
 
 #include "engine/src/graph/leaf.hpp"
-#include "ops/src/tensor/default_dtype.hpp"
 
 #include <algorithm>
 
@@ -78,20 +77,16 @@ void StandIn::leave() {
   if (const Ref<LeafRecord>& record = handle_.impl().record) record->is_watched = was_watched_;
 }
 
-Sandbox::Sandbox(std::function<GradcheckTask::NamedHandles()> buffers)
-    : buffers_(std::move(buffers)), outer_default_dtype_(default_real_dtype) {}
+Sandbox::Sandbox(std::function<GradcheckTask::NamedHandles()> buffers) : buffers_(std::move(buffers)) {}
 
-Sandbox::~Sandbox() {
-  default_real_dtype = outer_default_dtype_;
-  follow_reassigned_buffers();
-}
+Sandbox::~Sandbox() { follow_reassigned_buffers(); }
 
 StandIn* Sandbox::add(std::string name, const Tensor& handle) {
   auto stands_in_for_it = [&](const StandIn& other) { return other.handle().is_same(handle); };
   if (!handle.defined() || std::ranges::any_of(stand_ins_, stands_in_for_it)) return nullptr;
   if (handle.dtype() == DType::float32) {
     has_widened_ = true;
-    default_real_dtype = DType::float64;
+    this_thread.default_real_dtype = DType::float64;
   }
   return &stand_ins_.emplace_back(std::move(name), handle);
 }

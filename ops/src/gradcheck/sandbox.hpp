@@ -6,6 +6,8 @@
 #include <weft/gradcheck.hpp>
 #include <weft/random.hpp>
 
+#include "engine/src/tensor/op.hpp"
+
 #include <deque>
 
 namespace weft::detail::gradient_check {
@@ -74,7 +76,8 @@ class Sandbox {
 
   std::function<GradcheckTask::NamedHandles()> buffers_;
   bool has_widened_ = false;
-  DType outer_default_dtype_;
+  ScopedValue<DType> default_dtype_{this_thread.default_real_dtype,
+                                    this_thread.default_real_dtype};  // `add` may widen it
   RandomState random_state_ = get_rng_state();
   RandomScope generator_{random_state_};
   GradMode recording_{true};

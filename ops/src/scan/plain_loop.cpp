@@ -93,7 +93,7 @@ void PlainLoop::call_step() {
   if (running_.count < layout_.size()) note.emplace(running_.count, layout_.size());
   {
     const OutsideOps outside;
-    const InStep in_step(number_);
+    const ScopedValue in_step(current_step, number_);
     result_ = step_(tokens_, state_);
   }
   check_step(*result_, state_, running_.count);

@@ -17,15 +17,8 @@ struct ScanInputs {
 };
 
 // The step is the user's code, so while this lives, errors name its ops and not `scan`.
-class OutsideOps {
- public:
-  OutsideOps() : op_(std::exchange(this_thread.op, nullptr)) {}
-  ~OutsideOps() { this_thread.op = op_; }
-  OutsideOps(const OutsideOps&) = delete;
-  OutsideOps& operator=(const OutsideOps&) = delete;
-
- private:
-  const Op* op_;
+struct OutsideOps : ScopedValue<const Op*> {
+  OutsideOps() : ScopedValue(this_thread.op, nullptr) {}
 };
 
 // Refuses a result without a row for each token, or whose states are not like those that the step was given.
@@ -63,9 +56,7 @@ class PlainLoop {
   const Tensors& state() const { return state_; }
 
   void call_step();
-  const ScanStep& last_result() const {
-    return result_.value();
-  }  // NOLINT(bugprone-unchecked-optional-access)
+  const ScanStep& last_result() const { return result_.value(); }
 
   // Goes on from wherever the loop stands.
   ScanResult finish();
@@ -77,7 +68,7 @@ class PlainLoop {
 
   const MultiScanFunction& step_;
   const SequenceLayout& layout_;
-  const std::uint64_t number_ = InStep::new_number();
+  const std::uint64_t number_ = new_step_number();
   RowList running_;  // the tokens of the sequences that are still running
   Tensors inputs_;
   Tensors tokens_;

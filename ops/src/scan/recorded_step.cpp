@@ -15,7 +15,7 @@ constexpr RandomState dummy_draws{.seed = 0x7765'6674'7472'6163};
 template <class Work>
 void record_on_dummies(Recording& recording, std::uint64_t step, const Work& work) {
   const OutsideOps outside;
-  const InStep in_step(step);
+  const ScopedValue in_step(current_step, step);
   const RandomScope generator(dummy_draws);
   Recorder recorder(recording, RowValues::dummy);
   std::string obstacle;

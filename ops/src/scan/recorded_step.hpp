@@ -50,7 +50,7 @@ class RecordedStep {
   const std::string& obstacle() const;
   std::size_t row_inputs() const { return token_inputs + outputs.size() - 1; }
 
-  const std::uint64_t number = InStep::new_number();
+  const std::uint64_t number = new_step_number();
   const StepNumber step_number;
   const std::size_t token_inputs;
   Recording recording;  // its first buffers are the tokens and the states, and its results are `outputs`

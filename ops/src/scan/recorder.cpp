@@ -85,9 +85,7 @@ Recorder::Recorder(Recording& recording, RowValues values)
     : cpu_(cpu_device().backend()),
       recording_(recording),
       values_(values),
-      outer_(std::exchange(current_tracer, this)) {}
-
-Recorder::~Recorder() { current_tracer = outer_; }
+      installed_(current_tracer, this) {}
 
 void Recorder::note_obstacle(const char* reason) noexcept {
   if (recording_.obstacle.empty()) recording_.obstacle = current_caller().that(reason);

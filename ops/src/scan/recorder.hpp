@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/src/tensor/op.hpp"
 #include "ops/kernels/fused_kernels.hpp"
 #include "ops/src/scan/recording.hpp"
 
@@ -13,7 +14,6 @@ enum class RowValues : bool { dummy, real };
 class Recorder final : public Tracer, FusedKernels {
  public:
   Recorder(Recording& recording, RowValues values);
-  ~Recorder() override;
 
   // Ends the recording with these tensors, of which some may be undefined.
   void add_results(const std::vector<Tensor>& results, Caller caller);
@@ -65,7 +65,7 @@ class Recorder final : public Tracer, FusedKernels {
   Backend& cpu_;
   Recording& recording_;
   RowValues values_;
-  Tracer* outer_;
+  ScopedValue<Tracer*> installed_;
 };
 
 template <class... Values>

@@ -2,7 +2,6 @@
 // that most steps which cannot be traced are never called on anything else.
 #include <weft/cpu.hpp>
 
-#include "ops/src/scan/plain_scans.hpp"
 #include "ops/src/scan/traced_step.hpp"
 #include "ops/src/sequence/layout.hpp"
 #include "ops/src/tensor/loop_products.hpp"
@@ -12,8 +11,6 @@ namespace weft {
 using namespace detail;
 
 namespace {
-
-constinit thread_local bool ignores_parallel = false;
 
 // Making a trace takes about as long as this many steps.
 constexpr std::int64_t fewest_traced_steps = 3;
@@ -42,7 +39,7 @@ loops::ScanInputs checked_inputs(const std::vector<PackedSequence>& inputs, cons
 // Null where a trace is worth trying.
 const char* reason_not_to_trace(const loops::ScanInputs& inputs, const ScanOptions& options) {
   auto is_empty = [](const Tensor& x) { return x.numel() == 0; };
-  if (!options.parallel || ignores_parallel) return ".parallel is off";
+  if (!options.parallel || this_thread.plain_scans) return ".parallel is off";
   if (inputs.numbers.device() != cpu_device()) return "the input is not on the CPU";
   if (this_thread.detect_anomaly) return "DetectAnomaly is on";
   if (inputs.layout.max_length() < fewest_traced_steps) return "there are too few time steps";
@@ -58,9 +55,6 @@ ScanResult untraced(loops::PlainLoop& loop, std::string_view reason) {
 }
 
 }  // namespace
-
-PlainScans::PlainScans() : previous_(std::exchange(ignores_parallel, true)) {}
-PlainScans::~PlainScans() { ignores_parallel = previous_; }
 
 ScanResult detail::scan_several(const MultiScanFunction& step, const std::vector<PackedSequence>& packed,
                                 const std::vector<Tensor>& initial_state, const ScanOptions& options) {

@@ -38,17 +38,6 @@ bool is_same_result(const Tensor& first, const Tensor& second) {
   return allclose(second, first, {.rtol = rounding, .atol = rounding * typical, .equal_nan = true});
 }
 
-class RecomputingScope {
- public:
-  RecomputingScope() : outer_(std::exchange(this_thread.recomputing, true)) {}
-  ~RecomputingScope() { this_thread.recomputing = outer_; }
-  RecomputingScope(const RecomputingScope&) = delete;
-  RecomputingScope& operator=(const RecomputingScope&) = delete;
-
- private:
-  bool outer_;
-};
-
 Nodes sources_since(const Tensors& outputs, std::uint64_t start) {
   Nodes ends;
   ends.reserve(outputs.size());
@@ -89,7 +78,7 @@ struct Rerun {
   }
 
   Tensors run_again() {
-    const RecomputingScope scope;
+    const ScopedValue recomputing(this_thread.recomputing, true);
     return run();
   }
 

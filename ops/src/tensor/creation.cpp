@@ -7,7 +7,6 @@
 #include <weft/views.hpp>
 
 #include "engine/src/graph/primitives.hpp"
-#include "ops/src/tensor/default_dtype.hpp"
 #include "ops/src/tensor/shapes.hpp"
 
 #include <algorithm>
@@ -30,7 +29,8 @@ struct ResolvedOptions {
           "expected float32 or float64 for a tensor that requires a gradient, but got {}", dtype);
   }
   ResolvedOptions(const TensorOptions& options, DType default_dtype)
-      : ResolvedOptions(options, default_dtype == DType::float32 ? default_real_dtype : default_dtype,
+      : ResolvedOptions(options,
+                        default_dtype == DType::float32 ? this_thread.default_real_dtype : default_dtype,
                         cpu_device()) {}
   ResolvedOptions(const TensorOptions& options, const Tensor& model)
       : ResolvedOptions(options, model.dtype(), model.device()) {}

@@ -106,8 +106,7 @@ WeightCache& WeightCache::of(Backward& back) {
 }
 
 WeightCache* WeightCache::current() { return current_cache; }
-WeightCache::Scope::Scope() : outer_(std::exchange(current_cache, &cache_)) {}
-WeightCache::Scope::~Scope() { current_cache = outer_; }
+WeightCache::Scope::Scope() : installed_(current_cache, &cache_) {}
 
 bool defer_weight_gradient(Backward& back, std::size_t weight, const Factor& a, const Factor& b) {
   // On a GPU the two copies would cost more launches than the product that they save.

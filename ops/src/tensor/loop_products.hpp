@@ -38,13 +38,10 @@ class WeightCache {
 class WeightCache::Scope {
  public:
   Scope();
-  ~Scope();
-  Scope(const Scope&) = delete;
-  Scope& operator=(const Scope&) = delete;
 
  private:
   WeightCache cache_;
-  WeightCache* outer_;
+  ScopedValue<WeightCache*> installed_;
 };
 
 // Sets aside the term aᵀ @ b of a weight's gradient, to be added with those of other steps as one product.
