@@ -19,43 +19,41 @@ namespace {
 using Entry = Members::Entry;
 using Kind = Members::Kind;
 
-// One pass through a tree of modules. The program knows of the weights that it meets, so it is no slip if no
-// optimizer holds them.
-class Walk {
- public:
-  void meet(const Entry& entry) const {
-    if (entry.kind == Kind::parameter && entry.tensor.impl().record)
-      entry.tensor.impl().record->walk = number_;
-  }
+std::atomic<std::uint64_t> walks_so_far = 0;
 
- private:
-  static inline std::atomic<std::uint64_t> count = 0;
-  std::uint64_t number_ = ++count;
-};
-
-// Calls `use(owner, entry)` for every tensor of a tree, under each of its full names. As in PyTorch, a
-// module's own come before its children's.
-template <class Use>
-void for_each_tensor(const Module& module, const Use& use, const std::string& prefix = "", Walk walk = {}) {
+// The one walk through a tree of modules. It calls `on_module(module, prefix)` before it asks a module for
+// its members, and then `on_tensor(module, prefix, entry)` for each tensor. As in PyTorch, a module's own
+// tensors come before its children's.
+//
+// It also writes its number into each weight's `LeafRecord`. From that, `Optimizer::step` learns that the
+// program knows of the weight, and which weights are of one model.
+template <class MaybeConstModule>
+void walk(MaybeConstModule& module, const auto& on_module, const auto& on_tensor,
+          const std::string& prefix = "", std::uint64_t number = ++walks_so_far) {
+  on_module(module, prefix);
   const std::vector<Entry> entries = Members::of(module);
   for (const Entry& entry : entries) {
     if (entry.kind == Kind::child) continue;
-    use(module, Entry{prefix + entry.name, entry.kind, nullptr, entry.tensor});
-    walk.meet(entry);
+    on_tensor(module, prefix, entry);
+    const Ref<LeafRecord>& record = entry.tensor.impl().record;
+    if (entry.kind == Kind::parameter && record) record->walk = number;
   }
   for (const Entry& entry : entries) {
-    if (entry.kind == Kind::child) for_each_tensor(*entry.child, use, prefix + entry.name + ".", walk);
+    if (entry.kind == Kind::child)
+      walk<MaybeConstModule>(*entry.child, on_module, on_tensor, prefix + entry.name + ".", number);
   }
 }
+
+constexpr auto do_nothing = [](const auto&... /*arguments*/) {};
 
 // Those that `is_wanted(owner, entry)`, each once.
 template <class Filter>
 NamedTensors distinct_tensors(const Module& module, const Filter& is_wanted) {
   NamedTensors result;
   std::unordered_set<const TensorImpl*> seen;
-  for_each_tensor(module, [&](const Module& owner, Entry entry) {
+  walk(module, do_nothing, [&](const Module& owner, const std::string& prefix, const Entry& entry) {
     if (is_wanted(owner, entry) && seen.insert(&entry.tensor.impl()).second) {
-      result.emplace_back(std::move(entry.name), entry.tensor);
+      result.emplace_back(prefix + entry.name, entry.tensor);
     }
   });
   return result;
@@ -63,14 +61,14 @@ NamedTensors distinct_tensors(const Module& module, const Filter& is_wanted) {
 
 bool is_parameter(const Module& /*owner*/, const Entry& entry) { return entry.kind == Kind::parameter; }
 
-// A weight that was assigned plain values takes after its module.
+// A weight that was assigned a tensor without `requires_grad` is trained or frozen as its module is.
 void adopt(const Module& owner, const Tensor& parameter) {
   const bool is_plain = !parameter.requires_grad() && !is_frozen(parameter);
   if (is_plain && is_floating_point(parameter.dtype()))
     parameter.requires_grad_(!owner.module_state().is_frozen);
 }
 
-// A weight without values gives another such.
+// A weight that `SkipInit` left unfilled stays unfilled.
 Tensor converted(const Tensor& x, DType dtype, Device device) {
   if (x.dtype() == dtype && x.device() == device) return x;
   return is_wholly_unfilled(x) ? unfilled_weight(x.shape(), dtype, device) : to(to(x, dtype), device);
@@ -102,23 +100,6 @@ void convert_tensors(Module& module, const std::function<Tensor(const Tensor&)>&
     rebind(leaf, values);
     if (gradient.defined()) substitute_gradient(leaf, gradient);
   }
-}
-
-void collect_stored(const Module& module, const std::string& prefix, StoredModel& model, Walk walk = {}) {
-  check(!module.is_moved_from(), "expected a model with its weights, but {} was moved from",
-        prefix.empty() ? "it" : "'" + prefix.substr(0, prefix.size() - 1) + "'");
-  Metadata settings;
-  for (const Entry& entry : Members::of(module, &settings)) {
-    const std::string name = prefix + entry.name;
-    if (entry.kind == Kind::child) collect_stored(*entry.child, name + ".", model, walk);
-    if (entry.kind == Kind::child || entry.kind == Kind::transient_buffer) continue;
-    check(model.tensors.emplace(name, entry.tensor).second,
-          "expected distinct names from members(), but '{}' is repeated", name);
-    if (entry.kind == Kind::parameter) model.parameters.insert(name);
-    if (entry.kind == Kind::optional_buffer) model.optional.insert(name);
-    walk.meet(entry);
-  }
-  for (auto& [name, value] : settings) model.settings[prefix + name] = std::move(value);
 }
 
 }  // namespace
@@ -166,15 +147,9 @@ Module& Module::operator=(Module&& other) noexcept {
 }
 
 void Module::train(TrainingMode mode) {
-  change_states([mode](ModuleState& state) { state.mode = mode; });
-  for_each_tensor(*this, [](const Module&, const Entry&) {});  // the walk marks them as known
-}
-
-void Module::change_states(const std::function<void(ModuleState&)>& change) {
-  change(state_);
-  for (const Entry& entry : Members::of(*this)) {
-    if (entry.kind == Kind::child) entry.child->change_states(change);
-  }
+  walk(
+      *this, [mode](Module& module, const std::string& /*prefix*/) { module.state_.mode = mode; },
+      do_nothing);
 }
 
 NamedTensors Module::named_parameters() const {
@@ -238,16 +213,20 @@ void Module::to(Device device) {
 
 void Module::requires_grad_(bool required) {
   const Op op("Module::requires_grad_");
-  const NamedTensors all = named_parameters();
-  for (const auto& [name, parameter] : all) {
+  for (const auto& [name, parameter] : distinct_tensors(*this, is_parameter)) {
     check(parameter.is_leaf(), "expected '{}' to be a leaf, but it is the result of an op", name);
     if (required) check_floating(parameter, name.c_str());
   }
-  for (const auto& [name, parameter] : all) {
-    parameter.requires_grad_(required);
-    if (!required) parameter.set_grad({});
-  }
-  change_states([required](ModuleState& state) { state.is_frozen = !required; });
+  auto set_module = [required](Module& module, const std::string& /*prefix*/) {
+    module.state_.is_frozen = !required;
+  };
+  auto set_parameter = [required](const Module& /*owner*/, const std::string& /*prefix*/,
+                                  const Entry& entry) {
+    if (entry.kind != Kind::parameter) return;
+    entry.tensor.requires_grad_(required);
+    if (!required) entry.tensor.set_grad({});
+  };
+  walk(*this, set_module, set_parameter);
 }
 
 void Module::zero_grad() {
@@ -260,7 +239,22 @@ namespace weft::detail {
 
 StoredModel stored_model(const nn::Module& module) {
   StoredModel model;
-  nn::collect_stored(module, "", model);
+  auto add_settings = [&](const nn::Module& owner, const std::string& prefix) {
+    check(!owner.is_moved_from(), "expected a model with its weights, but {} was moved from",
+          prefix.empty() ? "it" : "'" + prefix.substr(0, prefix.size() - 1) + "'");
+    Metadata settings;
+    nn::Members::of(owner, &settings);
+    for (auto& [name, value] : settings) model.settings[prefix + name] = std::move(value);
+  };
+  auto add_tensor = [&](const nn::Module& /*owner*/, const std::string& prefix, const nn::Entry& entry) {
+    if (entry.kind == nn::Kind::transient_buffer) return;
+    const std::string name = prefix + entry.name;
+    check(model.tensors.emplace(name, entry.tensor).second,
+          "expected distinct names from members(), but '{}' is repeated", name);
+    if (entry.kind == nn::Kind::parameter) model.parameters.insert(name);
+    if (entry.kind == nn::Kind::optional_buffer) model.optional.insert(name);
+  };
+  nn::walk(module, add_settings, add_tensor);
   return model;
 }
 

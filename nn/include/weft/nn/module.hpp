@@ -119,8 +119,6 @@ class Module {
  private:
   friend void detail::remember_shapes(Module& layer);
 
-  void change_states(const std::function<void(detail::ModuleState&)>& change);  // of the whole tree
-
   detail::ModuleState state_;
   bool is_moved_from_ = false;
 };
