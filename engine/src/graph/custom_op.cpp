@@ -34,10 +34,14 @@ const char* interned(const std::string& name) {
 
 constinit thread_local const CustomOpWatch::Visitor* custom_op_visitor = nullptr;
 
-// Comes before the op's own run, as calls by the visitor may overwrite what its two functions share.
+// What both kinds of custom op do before they run. It must come before, as a visitor's calls may overwrite
+// what the op's two functions share.
 template <class Forward, class Derivative>
-void show_to_visitor(const std::string& name, const Tensors& inputs, const Forward& forward,
-                     const Derivative& backward) {
+void announce(const std::string& name, const Tensors& inputs, const Forward& forward,
+              const Derivative& backward) {
+  check(forward && backward, "expected a forward and a backward function, but one is empty");
+  note_custom_derivative();
+
   const CustomOpWatch::Visitor* visitor = custom_op_visitor;
   if (visitor == nullptr || !is_tracked(std::vector<Operand>(inputs.begin(), inputs.end()))) return;
   const CustomOpWatch unwatched({});
@@ -116,9 +120,7 @@ CustomOpWatch::CustomOpWatch(Visitor visitor)
 Tensor custom_op(const std::string& name, const Tensors& inputs, const CustomForward& forward,
                  CustomBackward backward) {
   const Op op(interned(name));
-  check(forward && backward, "expected a forward and a backward function, but one is empty");
-  note_custom_derivative();
-  show_to_visitor(name, inputs, forward, backward);
+  announce(name, inputs, forward, backward);
   Tensor result;
   {
     const NoGrad no_grad;
@@ -134,9 +136,7 @@ Tensor custom_op(const std::string& name, const Tensors& inputs, const CustomFor
 Tensors custom_op(const std::string& name, const Tensors& inputs, const ContextFunction& forward,
                   ContextFunction backward) {
   const Op op(interned(name));
-  check(forward && backward, "expected a forward and a backward function, but one is empty");
-  note_custom_derivative();
-  show_to_visitor(name, inputs, forward, backward);
+  announce(name, inputs, forward, backward);
   std::vector<bool> needs;
   for (const Tensor& input : inputs) needs.push_back(is_tracked({input}));
   AutogradContext context(std::move(needs));
