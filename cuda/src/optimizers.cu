@@ -41,7 +41,11 @@ struct Table {
     std::int64_t low = 0;
     for (std::int64_t high = size; high - low > 1;) {
       const std::int64_t middle = (low + high) / 2;
-      (entries[middle].first_chunk <= chunk ? low : high) = middle;
+      if (entries[middle].first_chunk <= chunk) {
+        low = middle;
+      } else {
+        high = middle;
+      }
     }
     return low;
   }

@@ -143,8 +143,11 @@ __global__ void norm_backward_kernel(Norm norm, NormGradients gradients, ColumnS
         return column < weights ? grad(row, column) * normal(row, column) : grad(row, column - weights);
       },
       [&](std::int64_t column, T sum) {
-        (column < weights ? static_cast<T*>(gradients.weight)[column]
-                          : static_cast<T*>(gradients.bias)[column - weights]) = sum;
+        if (column < weights) {
+          static_cast<T*>(gradients.weight)[column] = sum;
+        } else {
+          static_cast<T*>(gradients.bias)[column - weights] = sum;
+        }
       });
 }
 

@@ -7,7 +7,7 @@ namespace weft::detail::cpu {
 
 bool rounds_operands(DType dtype);
 
-// For tests: lets the targets without the instruction run the same layout and tiles, by a slower multiply.
+// For tests: lets the targets without the instruction run the same panels and tiles, by a slower multiply.
 void emulate_bfloat16(bool emulated);
 
 }  // namespace weft::detail::cpu

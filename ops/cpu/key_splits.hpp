@@ -1,4 +1,4 @@
-// How a step of decoding cuts its keys into splits. Sequences that start with the same rows of a cache, as
+// How flash decoding cuts its keys into splits. Sequences that start with the same rows of a cache, as
 // the beams of a prompt do, read those rows together.
 #pragma once
 
@@ -20,7 +20,8 @@ class KeySplits {
     std::int64_t first_summary = -1;
   };
 
-  // Each of its readers gets a *summary* of it. Those are numbered one after another.
+  // Some keys, and the readers that share them. Each reader gets a *summary* of the split, which is its
+  // partial softmax. Those are numbered one after another.
   struct Split {
     Range readers;
     Range keys;  // counted from each reader's first

@@ -1,4 +1,4 @@
-// A linear layer's activation, dropout and residual, as the epilogue of its product.
+// A linear layer's activation, dropout and residual, as the epilogue of its GEMM.
 #include "ops/kernels/linear_tail.hpp"
 
 #include <weft/cpu.hpp>

@@ -68,7 +68,11 @@ void fold_plainly(Out* out, const T* in, Strip strip) {
       for (std::int64_t j = 0; j < strip.count; ++j)
         totals[j] = combined<F, Total>(totals[j], values[j * stride]);
     };
-    strip.stride == 1 ? fold_in(std::integral_constant<int, 1>()) : fold_in(strip.stride);
+    if (strip.stride == 1) {
+      fold_in(std::integral_constant<int, 1>());
+    } else {
+      fold_in(strip.stride);
+    }
   }
   for (std::int64_t line = 0; line < strip.count; ++line) out[line] = static_cast<Out>(totals[line]);
 }
@@ -135,7 +139,10 @@ template <Fold F, class T>
 void fold_lines(VectorKernels& vector, const View& out, const View& in, std::int64_t dim) {
   constexpr bool counts = std::is_same_v<T, Stored<bool>> && (F == Fold::sum || F == Fold::prod);
   using Out = std::conditional_t<counts, std::int64_t, T>;
-  if (in.numel == 0) return void(std::fill_n(out.as<Out>(), out.numel, identity_of<Out>(F)));
+  if (in.numel == 0) {
+    std::fill_n(out.as<Out>(), out.numel, identity_of<Out>(F));
+    return;
+  }
   for_each_strip(std::array{&in, &out}, dim, [&](const Walk::Patches& at, std::int64_t row, Strip strip) {
     std::array<Out, Strip::most_lines> results;
     Out* to = at[1].row<Out>(row);
@@ -262,7 +269,10 @@ void CpuBackend::cumsum(DType dtype, Extent extent, void* out, const void* in) {
         sum_from(outer * extent.size * extent.inner + column, {count, 1, extent.size, extent.inner});
         left -= count;
         column += count;
-        if (column == extent.inner) column = 0, ++outer;
+        if (column == extent.inner) {
+          column = 0;
+          ++outer;
+        }
       }
     });
   });

@@ -106,7 +106,8 @@ void CpuBackend::argsort(DType dtype, Extent extent, bool descending, std::int64
       for (std::int64_t line = lines.begin; line < lines.end; ++line) {
         const std::int64_t column = extent.inner == 1 ? 0 : line % extent.inner;
         const T* values = static_cast<const T*>(in) + (line - column) * extent.size + column;
-        (descending ? select<T, true> : select<T, false>)(entries.data(), room, count, values, extent);
+        const auto select_line = descending ? select<T, true> : select<T, false>;
+        select_line(entries.data(), room, count, values, extent);
         std::int64_t* positions = out + (line - column) * count + column;
         for (std::int64_t i = 0; i < count; ++i) positions[i * extent.inner] = entries[i].position;
       }

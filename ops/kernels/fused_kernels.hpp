@@ -54,7 +54,7 @@ class FusedKernels {
   FusedKernels& operator=(const FusedKernels&) = delete;
   virtual ~FusedKernels() = default;
 
-  // These need a batch of 1. A b that many products share can be laid out once, in `prepacked_size` elements;
+  // These need a batch of 1. A b that many products share can be prepacked, in `prepacked_size` elements;
   // a size of 0 declines.
   virtual std::int64_t prepacked_size(const Product& product) { return 0; }
   virtual void prepack(const Product& product, void* prepacked) { refuse_missing("prepack"); }

@@ -1,4 +1,4 @@
-// The contract of what follows a linear layer's product: result = residual + dropout(activation(sums)).
+// The contract of a linear layer's GEMM epilogue: result = residual + dropout(activation(sums)).
 #pragma once
 
 #include "ops/kernels/rows.hpp"

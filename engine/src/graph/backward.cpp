@@ -218,13 +218,13 @@ class BackwardPass {
   }
 
   GradMode mode_;
-  Frontier frontier_;
+  Frontier frontier_;  // the nodes that have a gradient, and have yet to pass it on
   pool::Vector<std::pair<Tensor, Tensor>> owners_and_gradients_;
-  std::list<std::pair<Node*, Tensor>> postponed_;
-  std::map<const Node*, std::vector<Tensor>> result_gradients_;
+  std::list<std::pair<Node*, Tensor>> postponed_;                // see `deliver_later`
+  std::map<const Node*, std::vector<Tensor>> result_gradients_;  // of the ops with several results
   std::unordered_map<const Node*, Tensor> targets_;
   bool stops_at_targets_ = false;
-  std::optional<std::unordered_set<const Node*>> relevant_;
+  std::optional<std::unordered_set<const Node*>> relevant_;  // all nodes, unless the pass has targets
 };
 
 bool Backward::needs(std::size_t input) const { return pass_.wants(node_.inputs[input]); }

@@ -31,7 +31,7 @@ Tensor added_to(const Tensor& total, const Tensor& gradient, bool is_recorded) {
   return total;
 }
 
-// Null where there are none, or no optimizer to tell.
+// The leaves of a pass that no optimizer holds. Null where optimizers hold all of them, or none.
 std::shared_ptr<const LeafRecord::List> unheld_among(std::span<const std::pair<Tensor, Tensor>> arrivals) {
   auto is_held = [](const auto& arrival) {
     const Ref<LeafRecord>& record = arrival.first.impl().record;

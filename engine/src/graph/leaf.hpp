@@ -14,27 +14,28 @@ class LeafRecord final : public Counted {
 
   explicit LeafRecord(const Tensor& leaf);
 
-  // The `birth` that the next record will have.
+  // Records are numbered as they are made. This is the `birth` that the next one will have.
   static std::uint64_t next_birth();
 
   const std::uint64_t birth;
   const Shape shape;
   const char* layer = nullptr;  // the kind of Weft's layer that made it, if one did
 
-  bool is_frozen = false;  // by a call
-  Ref<Node> frozen_node;   // with its hooks; earlier graphs lead to it
+  bool is_frozen = false;  // by `requires_grad_(false)`, rather than never trained
+  Ref<Node> frozen_node;   // kept for thawing, as it holds the hooks and earlier graphs lead to it
 
   std::atomic<int> optimizers = 0;       // that hold it
   std::atomic<bool> is_watched = false;  // the program has asked for its gradient
 
-  // The number of the latest walk through a module's `members` that came to it, or 0. So the leaves of one
-  // model have the same.
+  // The number of the latest walk through a module's `members` that came to it, or 0. Leaves with the same
+  // number are of one model.
   std::atomic<std::uint64_t> walk = 0;
   bool is_named() const { return walk != 0; }
 
   bool was_stepped = false;
 
-  // On a leaf that an optimizer holds: the leaves of a backward pass through it that none holds.
+  // Only on a leaf that an optimizer holds: the leaves that got a gradient in the same backward pass, but
+  // that no optimizer holds.
   std::shared_ptr<const List> unheld;
 
   // Changes whenever the gradient is cleared or replaced.
@@ -63,7 +64,7 @@ void mark_watched(const Tensor& x);
 // Puts an equivalent in the place of a gradient. Unlike `set_grad`, this does not count as a new one.
 void substitute_gradient(const Tensor& leaf, const Tensor& gradient);
 
-// The end of a backward pass: adds each gradient, the second of a pair, to the `grad()` of the first.
+// The end of a backward pass. Each pair is a tensor, and a gradient to add to its `grad()`.
 void add_to_gradients(std::span<std::pair<Tensor, Tensor>> arrivals, bool is_recorded);
 
 }  // namespace weft::detail

@@ -62,7 +62,8 @@ void Saved::keep(const Tensor& x) {
   tensor_ = x.impl().storage->is_borrowed() ? copy_of_borrowed(x) : x.detach();
   TensorImpl& kept = tensor_.impl();
   kept.node = x.impl().node;
-  // The count is for `+=`, which a weight refuses anyway. Threads that share one would contend for it.
+  // `+=` asks how many of a storage's tensors are saved ones. Weights are not counted: they refuse `+=`
+  // anyway, and threads that share one would contend for the count.
   kept.is_saved = !(x.impl().record && x.impl().node);
   if (kept.is_saved) kept.storage->count_saved(1);
   version_ = kept.storage->version();

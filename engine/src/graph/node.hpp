@@ -69,7 +69,8 @@ class Backward {
  public:
   Backward(BackwardPass& pass, Node& node, const Tensor& grad) : pass_(pass), node_(node), grad_(grad) {}
 
-  // The gradient of the op's result.
+  // The gradient of the op's result. With several results it is any one of theirs, good only for its dtype
+  // and device.
   const Tensor& grad() const { return grad_; }
 
   bool needs(std::size_t input) const;
@@ -94,14 +95,14 @@ class Backward {
   // What is still to be added to an input's `partial` gradient. The pass does that before the input's turn.
   std::unique_ptr<Deferred>& deferred(std::size_t input);
 
-  // The place where the products keep their laid-out weights until the pass ends.
+  // Lasts until the pass ends. `WeightCache` keeps prepacked weights here.
   std::shared_ptr<void>& cache();
 
   // Takes an input's gradient so far, or zeros, out of the pass, to be given back with more in it.
   Tensor take(std::size_t input);
 
-  // For an op with several results (multi_output.hpp). A result's node hands its gradient to the op's node,
-  // which takes them all in its turn, undefined where none came.
+  // For an op with several results. Each result's node passes its gradient on to the op's node, which later
+  // takes them all, undefined where none came.
   void give_to_op(std::size_t result);
   std::vector<Tensor> take_result_gradients(std::size_t results);
 
@@ -125,7 +126,9 @@ struct Hooks {
   std::uint64_t next_number = 0;
 };
 
-// One tensor's place in the graph. This base class is a leaf.
+// A leaf or a recorded op in the graph; this base class is a leaf. `shape`, `dtype` and `device` are those of
+// its gradient. An op with several results has one node for itself and one for each result: see
+// multi_output.hpp.
 class Node : public Counted {
  public:
   Node(const char* op_name, const Tensor& result)
@@ -145,7 +148,8 @@ class Node : public Counted {
   pool::Vector<Ref<Node>> inputs;    // null where an input needs no gradient
   TensorImpl* grad_owner = nullptr;  // the tensor, if any, whose `grad()` this gradient goes to
   std::unique_ptr<Hooks> hooks;
-  Tensor replaced;  // the value before a `+=`, while it is not known that nothing else sees it
+  // On the result of `x += y`: the old x, if another handle to it was still alive. See `check_replaced`.
+  Tensor replaced;
 
  private:
   void destroy() noexcept final;
@@ -153,7 +157,8 @@ class Node : public Counted {
   Node* next_to_destroy_ = nullptr;
 };
 
-// Stands for a node's own result, which the node cannot hold without a cycle.
+// A handle to `result` whose gradient goes to `node`. A node cannot keep such a handle, which would be a
+// cycle, so its derivative makes one when it needs it.
 Tensor handle_with_node(const Tensor& result, Node& node);
 
 [[noreturn]] void refuse_freed_graph();
@@ -163,13 +168,14 @@ Tensor handle_with_node(const Tensor& result, Node& node);
 bool is_seen_elsewhere(const Tensor& x);
 [[noreturn]] void refuse_shared_update(const Tensor& x);
 
-// For the first use of a `+=`'s result.
+// In `h += f({h})` the list holds a second handle to h until the statement ends. So the refusal waits for the
+// result's first use, which calls this.
 inline void check_replaced(const Node& node) {
   if (node.replaced.defined() && is_seen_elsewhere(node.replaced)) refuse_shared_update(node.replaced);
 }
 
-// A derivative that owns nothing survives a backward pass, and may run again. So does one that is wrapped in
-// this, which promises that whatever it owns is no tensor.
+// A backward pass frees the derivatives that hold tensors. Any other stays, and may run again. One with a
+// destructor is assumed to hold tensors, unless it is wrapped in this.
 template <class Derivative>
 struct Repeatable : Derivative {
   static constexpr bool is_repeatable = true;
@@ -263,15 +269,16 @@ void give_part(Backward& back, const Add& add, Read read) {
             }));
 }
 
-// A backward pass that goes no further than `ends`, which are distinct, and gives what arrives at each before
-// its hooks. An output whose start is undefined takes no part, and a start that is moved in may be
-// overwritten.
+// A backward pass from `outputs`, whose gradients are `starts`, that stops at the distinct nodes `ends`. It
+// gives the gradient that arrives at each, before its hooks. An output whose start is undefined takes no
+// part, and a start that is moved in may be overwritten.
 std::vector<Tensor> gradients_at(std::span<const Ref<Node>> ends, const std::vector<Tensor>& outputs,
                                  std::vector<Tensor> starts, const BackwardOptions& options);
 
 using Nodes = std::vector<Ref<Node>>;
 
-// Where a part of a graph begins: the leaves that it leads to, and the first nodes outside it.
+// Follows inputs from `outputs` for as long as nodes are `is_inside`. Gives the nodes where that stops:
+// leaves, and the first ones outside.
 Nodes sources_of(const Nodes& outputs, const std::function<bool(const Node&)>& is_inside);
 
 }  // namespace weft::detail

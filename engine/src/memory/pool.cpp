@@ -40,7 +40,8 @@ void* obtain_large(std::size_t bytes) {
 }
 
 void give_back_large(Block block) {
-  block.bytes < least_mapped_block ? give_back(block) : HugePages::give_back(block);
+  if (block.bytes < least_mapped_block) return give_back(block);
+  HugePages::give_back(block);
 }
 
 BlockCache& large_blocks() {
@@ -74,8 +75,8 @@ struct OwnBlocks {
   }
 };
 
-// Stands in before a thread's first release and after its end. Having no blocks and no room, it never
-// changes.
+// What `own_blocks` points at before a thread has lists, and after its end, so that no call tests for null.
+// With no blocks and no room it is never written, and all threads can share it.
 constinit OwnBlocks no_blocks;
 
 // Only a pointer, as all libraries that a process opens share some 1,500 bytes of this kind of storage.

@@ -39,7 +39,7 @@ class Storage final : public Counted {
   std::int64_t unfilled() const { return unfilled_; }
   void set_unfilled(std::int64_t elements) { unfilled_ = elements; }
 
-  // Takes the place of another behind a handle. To whatever saved either one, that is a change.
+  // For `rebind`. Both storages get new versions, so a graph that saved either one sees a change.
   void take_place_of(Storage& old) { version_ = std::max(version_, old.version_++) + 1; }
 
  private:

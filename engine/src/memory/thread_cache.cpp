@@ -8,7 +8,7 @@ namespace weft::detail {
 namespace {
 
 constexpr std::size_t most_cached = std::size_t{1} << 30;
-constexpr std::size_t never_too_much = std::size_t{8} << 20;
+constexpr std::size_t allowance = std::size_t{8} << 20;  // what a thread may keep beyond twice its peak
 
 }  // namespace
 
@@ -56,7 +56,7 @@ Block ThreadCache::take_own(std::size_t bytes) {
 // A miss says that sizes have changed, so it is the time to give up what may be stale.
 Block ThreadCache::take_shared(std::size_t bytes, BlockCache& shared) {
   const std::size_t needed = in_use_ + bytes;
-  const std::size_t spare = 2 * std::max(peak_in_use_, needed) - needed + never_too_much;
+  const std::size_t spare = 2 * std::max(peak_in_use_, needed) - needed + allowance;
   for (List& list : by_size_class_) {
     while (cached_ > spare && list.first != nullptr) shared.discard(pop(list));
   }

@@ -66,12 +66,12 @@ inline constexpr std::size_t max_operands = 4;
 
 enum class Fold : std::uint8_t { sum, max, min, prod };
 
-// Pairs each element of `dense` with one of a table: the element at the same place in the table's first
-// slice, moved on by as many slices as the index says at that place. All three views may have any strides.
+// A gather or a scatter between `dense` and a table. The element at position p of `dense` goes with the one
+// that lies `index[p] * step` elements after `first[p]`. All three views may have any strides.
 struct Indexing {
   View dense;
   View index;         // broadcasts to `dense`; the backend refuses any outside [0, size)
-  View first;         // broadcasts to `dense`, and has its dtype
+  View first;         // the table's first slice; it broadcasts to `dense`, and has its dtype
   std::int64_t size;  // the number of slices
   std::int64_t step;  // from one slice to the next
 };
@@ -98,8 +98,9 @@ struct Matrix {
   std::int64_t batch_stride = 0;
 };
 
-// out [rows, columns] = a [rows, depth] @ b [depth, columns], in a floating dtype. In `a` and `b` one stride
-// is 1 and the other at least the length of a line, as in BLAS; in `out` the column stride is 1.
+// A batched GEMM: out [rows, columns] = a [rows, depth] @ b [depth, columns], in a floating dtype. In `a` and
+// `b` one stride is 1 and the other at least the length of a line, as in BLAS; in `out` the column stride
+// is 1.
 struct Product {
   DType dtype;
   std::int64_t batch = 1;

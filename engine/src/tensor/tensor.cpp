@@ -143,7 +143,8 @@ void Tensor::set_grad(const Tensor& gradient) const {
   if (impl().record) impl().record->start_new_gradient();
 }
 
-// A temporary lets go of its elements, so that a write through the result shows as one that nothing sees.
+// The temporary is released at once. The result is then alone with its elements, so `check_not_lost` can
+// refuse a write such as `x[mask].detach() = 0`.
 Tensor Tensor::detach() && {
   const Tensor whole = std::move(*this);
   return whole.detach();

@@ -136,8 +136,9 @@ class BeamSearch {
     std::multimap<double, std::int64_t, std::greater<>> finished{};  // the best nodes so far, by score
   };
 
-  // One row could supply all of a prompt's beams, but to ask each row for so many would cost their square. So
-  // each gives a few, and only the rows whose every candidate is chosen are asked for more.
+  // One row could supply all of a prompt's beams, but the top `num_beams` of every row would cost the square
+  // of their number. So each row gives a few candidates, and only the rows whose every candidate is chosen
+  // are asked for more.
   ByPrompt best_candidates(const Tensor& logits) const {
     constexpr std::int64_t few = 8;
     const std::int64_t most = std::min(options_.num_beams, logits.size(1));
@@ -190,6 +191,7 @@ class BeamSearch {
       if (has_enough) finished.erase(std::prev(finished.end()));
       return;
     }
+    // A hypothesis goes on only if it could still beat a finished one, were all its later tokens certain.
     const double if_all_were_certain = std::max(score(h, length_ + 1), score(h, options_.max_new_tokens));
     if (!has_enough || if_all_were_certain >= finished.rbegin()->first) running_.push_back(h);
   }

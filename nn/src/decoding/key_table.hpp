@@ -1,4 +1,4 @@
-// The keys and values of one slot of a cache.
+// The keys and values of one slot of a cache, as in paged attention with a page for each token.
 //
 // Tokens go into two tables as they arrive, and each row names the row of the token before it. A sequence is
 // then just its last row: sequences can share their past, and a step touches only the rows that it reads.
@@ -13,7 +13,7 @@ namespace weft::detail {
 
 class KeyTable {
  public:
-  // Without tokens, for sequences like these.
+  // An empty table, for as many sequences as `like` has, and for its widths, dtype and device.
   explicit KeyTable(const nn::KeysAndValues& like);
 
   // These count the freed tokens too.

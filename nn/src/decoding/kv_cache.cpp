@@ -49,7 +49,8 @@ struct KVCache::Slot {
   KeyTable table;
   std::int64_t calls = 0;  // of `attend`
 
-  // Only a memory has these two. The second says which of its sequences each of the table's continues.
+  // Only for a memory: the keys and values of cross-attention, which never grow. `origins` says, for each of
+  // the table's sequences, which of the memory's it was reordered from.
   std::shared_ptr<const MemoryFingerprint> memory{};
   std::vector<std::int64_t> origins{};
 
@@ -63,8 +64,9 @@ const KVCache::Slot* KVCache::find(std::int64_t id) const {
   return found == slots_.end() ? nullptr : found->get();
 }
 
-// A slot that is used twice in a step would take the tokens of one use for the past of the other. It shows by
-// overtaking a slot that comes before it, or by getting more than a step ahead of a later one.
+// Refuses a slot that is used twice in one step, as by a layer that runs twice: its second use would take the
+// first one's tokens for its past. Such a slot gets ahead of one that comes before it, or two steps ahead of
+// a later one.
 void KVCache::check_turn(const Slot& before, const Slot& after) const {
   if (!after.is_ahead_of(before)) return;  // it adds no tokens
   bool is_earlier = true;
@@ -86,7 +88,11 @@ PackedSequence KVCache::attend_and_keep(Slot slot, const PackedSequence& query,
   PackedSequence context = slot.table.attend(query, options);
   const auto place = std::ranges::find(slots_, slot.id, &Slot::id);
   auto kept = std::make_shared<const Slot>(std::move(slot));
-  (place == slots_.end() ? slots_.emplace_back() : *place) = std::move(kept);
+  if (place == slots_.end()) {
+    slots_.push_back(std::move(kept));
+  } else {
+    *place = std::move(kept);
+  }
   return context;
 }
 
@@ -156,7 +162,8 @@ PackedSequence KVCache::attend_memory(StrictInt slot, const PackedSequence& quer
         "expected the memory and its masks in the cache's order, as a mask has a row for each sequence; "
         "reorder them by the same parents");
 
-  // A mask that says only where padding was has done its work, so it need not follow a reordering.
+  // The table holds no padding. So a mask that only marks padding is dropped, and need not have been
+  // reordered.
   AttentionOptions rest = options;
   if (mask.defined() && !needs_positions && mask.lengths() == memory.layout.lengths())
     rest.key_padding_mask = {};

@@ -76,8 +76,7 @@ bool MemoryFingerprint::is_reordered(const nn::MemorySource& given,
   }
   check(has_first_lengths && checksums_agree(checksums, checksums_),
         "expected the memory that the cache was filled from, but got one with other values; clear the cache "
-        "for "
-        "another memory");
+        "for another memory");
   return false;
 }
 

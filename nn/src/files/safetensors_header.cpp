@@ -62,14 +62,16 @@ class HeaderReader final : public Json::json_sax_t {
       place_ = Place::unknown_field;
     }
     check(!repeated, "expected distinct keys in the header, but '{:.200}' is a duplicate", key);
-    (place_ == Place::names ? name_ : field_) = std::move(key);
+    std::string& current = place_ == Place::names ? name_ : field_;
+    current = std::move(key);
     return true;
   }
 
   bool string(std::string& value) override {
     if (in_unknown_field(0)) return true;
     expect(place_ == Place::metadata || (place_ == Place::tensor && field_ == "dtype"), "a string");
-    (place_ == Place::metadata ? header_.metadata[field_] : tensor_.dtype) = std::move(value);
+    std::string& target = place_ == Place::metadata ? header_.metadata[field_] : tensor_.dtype;
+    target = std::move(value);
     return true;
   }
 

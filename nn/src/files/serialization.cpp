@@ -49,7 +49,7 @@ struct Contents {
   Metadata metadata;
 };
 
-// Refuses a model that is not worth the file that it would replace.
+// Refuses a model with no weights, or with unfilled or NaN ones, as saving it could overwrite a good file.
 Contents contents_of(const Module& module, Metadata metadata) {
   check_unreserved(metadata);
   StoredModel model = stored_model(module);
@@ -60,8 +60,7 @@ Contents contents_of(const Module& module, Metadata metadata) {
           name);
     check(!model.parameters.contains(name) || x.numel() == 0 || !std::isnan(max(x).item<double>()),
           "expected weights without NaN, but '{}' has one, so nothing is stored; go back to the last save "
-          "with a "
-          "lower rate or clipped gradients, or to study these weights, use save_tensors",
+          "with a lower rate or clipped gradients, or to study these weights, use save_tensors",
           name);
   }
   for (const auto& [name, value] : model.settings) metadata[std::string(setting_prefix) + name] = value;
@@ -239,8 +238,11 @@ void save_checkpoint(const std::filesystem::path& path, const Module& model,
   for (std::size_t index = 0; index < state.groups.size(); ++index) {
     const ParameterGroup& group = state.groups[index];
     for (const RuleOption& option : group.options) {
-      if (option.is_flag) put(group_key(index, option.name), option.value != 0);
-      if (!option.is_flag) put(group_key(index, option.name), option.value);
+      if (option.is_flag) {
+        put(group_key(index, option.name), option.value != 0);
+      } else {
+        put(group_key(index, option.name), option.value);
+      }
     }
     put(group_key(index, "size"), group.members.size());
     for (const ParameterState& member : group.members) {

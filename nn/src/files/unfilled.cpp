@@ -7,7 +7,8 @@
 
 namespace weft::detail {
 
-// Writes are only counted, so the weight holds zeros in case some of them overlap.
+// Storage counts how many elements were written, not which. Overlapping writes can so leave some untouched,
+// and those must read as zeros.
 Tensor unfilled_weight(const Shape& shape, DType dtype, Device device) {
   const bool is_on_host = device == cpu_device();
   Tensor weight = is_on_host ? allocate(shape, dtype, device) : filled(shape, 0, dtype, device);

@@ -227,7 +227,8 @@ AttentionResult<Tensor> MultiheadAttention::run(SequenceOperand query, SequenceO
       options.cache != nullptr || options_.rotary || options.query_padding_mask.defined();
   const Arrangement queries(query, "query", options_.batch_first, options.query_padding_mask);
 
-  // Here the last real query stands at the last real key, so the padding of one query would move the others.
+  // These align the last real query with the last real key. Padding that counted as a query would shift the
+  // real ones.
   const bool aligns_real_tokens = options_.rotary || (options.cache != nullptr && options.is_causal);
   const bool knows_real_queries = query.layout() != nullptr || options.query_padding_mask.defined();
   check(!aligns_real_tokens || !real_keys.has_padding() || knows_real_queries ||

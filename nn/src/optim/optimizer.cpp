@@ -30,7 +30,8 @@ double RuleOptions::get(std::string_view name) const {
   return std::ranges::find(*this, name, &RuleOption::name)->value;
 }
 
-// A step on a parameter without elements shows both, so that a rule is described only once.
+// It runs the rule on a parameter without elements. That checks the options and makes the moments, so neither
+// is listed a second time.
 std::vector<std::string> checked_moments(const Rule& rule, const RuleOptions& options) {
   check_non_negative(options.lr(), "lr");
   if (rule.is_custom()) return {};

@@ -34,7 +34,7 @@ struct RuleOptions : std::vector<RuleOption> {
 
 struct ParameterState {
   Tensor parameter;
-  // The parameter's when `tensors` last followed it.
+  // What the parameter had at its last step, to tell whether it has moved since.
   DType dtype;
   Device device;
   std::int64_t steps = 0;  // those in which it had a gradient

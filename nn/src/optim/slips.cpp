@@ -107,8 +107,7 @@ void SlipFinder::check_unheld(const LeafRecord& leaf) const {
   if (piles_up && !leaf.is_named() && !leaf.is_watched) {
     refuse(
         "expected every weight to be trained or frozen, but {} gets gradients that nothing uses; name it in "
-        "its "
-        "model's members() and make the optimizer after that, or freeze it with requires_grad_(false)",
+        "its model's members() and make the optimizer after that, or freeze it with requires_grad_(false)",
         description_of(leaf));
   }
   auto is_of_its_model = [&](const auto& own) { return own.second->walk == leaf.walk; };

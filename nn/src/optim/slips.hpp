@@ -36,12 +36,12 @@ class SlipFinder {
 
   std::unordered_map<const LeafRecord*, std::unique_ptr<LeafRecord, Release>> held_;
   std::unordered_map<const LeafRecord*, Unheld> unheld_;  // at earlier steps
-  std::unordered_set<const LeafRecord*>
-      idle_;                             // ours that had no gradient at the last step, and are not frozen
+  // Ours that had no gradient at the last step, and are not frozen.
+  std::unordered_set<const LeafRecord*> idle_;
   std::uint64_t first_later_birth_ = 0;  // of the leaves made after the last group was added
   std::uint64_t passes_elsewhere_ = this_thread.passes_without_optimizer;
   bool has_had_gradient_ = false;
-  bool has_missed_a_pass_ = false;
+  bool has_missed_a_pass_ = false;  // before the last step, backward reached no optimizer's parameters
 };
 
 }  // namespace weft::detail

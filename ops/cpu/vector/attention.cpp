@@ -1,5 +1,5 @@
-// Attention, one head of one sequence at a time. Only a tile of queries has its scores in memory at once;
-// backward computes them again.
+// Attention, one head of one sequence at a time. As in flash attention, only a tile of queries has its scores
+// in memory at once; backward computes them again.
 #include "ops/cpu/attention_tiles.hpp"
 #include "ops/cpu/flush_subnormals.hpp"
 #include "ops/cpu/vector/flash_decoding.hpp"

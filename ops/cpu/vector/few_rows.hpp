@@ -1,5 +1,5 @@
-// Products of a few rows with a matrix b, as in a step of decoding. Packing b would cost more than such a
-// product, so b is read once, where it lies, and each load serves several rows.
+// GEMV and skinny GEMM: a few rows times a matrix b, as in a step of decoding. Packing b would cost more than
+// such a product, so b is read once, where it lies, and each load serves several rows.
 //
 // A large b comes from memory. It is then read at several distant places at once: the processor's prefetcher
 // follows each as a stream of its own, and keeps more loads in flight than it does for one.
@@ -100,8 +100,9 @@ class FewRowsByColumns {
     return merged;
   }
 
-  // Cuts b into bands of columns, and takes one column of each at a time. Rows beyond a tile's height pass
-  // over the same columns again, now in cache. Memory would idle meanwhile, so they prefetch the next ones.
+  // A tile takes columns of b that lie `spacing` apart, so that each is a stream to the prefetcher. Rows
+  // beyond a tile's height pass over the same columns again, now in cache. Memory would idle meanwhile, so
+  // they prefetch the next ones.
   [[gnu::noinline]] static void multiply_streams(const Gemm<T> gemm, std::int64_t spacing) {
     const std::int64_t later_passes = divide_up(gemm.rows, tile_height) - 1;
     const std::int64_t step = later_passes > 0 ? cache_line / later_passes : 0;
@@ -214,7 +215,7 @@ class FewRowsByRows {
  private:
   static constexpr std::int64_t lookahead = 384 / sizeof(T);
 
-  // Takes `Depth` rows of b at a time: neighbours, or one from each of as many bands.
+  // Takes `Depth` rows of b at a time: neighbours, or rows that are spread evenly over b.
   template <int Depth>
   static void multiply_strip(const Gemm<T>& gemm, bool are_distant) {
     const std::int64_t rest = gemm.depth % Depth;

@@ -1,5 +1,6 @@
-// Attention for a step of decoding, where no sequence has more than one query. Its time goes into reading
-// keys and values, so it reads whole rows, for all heads at once, and threads take splits of the keys.
+// Flash decoding: attention where no sequence has more than one query. Threads take splits of the keys, and
+// their partial softmaxes are merged at the end. The time goes into reading keys and values, so it reads
+// whole rows, for all heads at once.
 #pragma once
 
 #include "ops/cpu/flush_subnormals.hpp"

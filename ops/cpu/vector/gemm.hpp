@@ -1,4 +1,6 @@
-// Matrix products on one thread, for the kernels that are built on them.
+// GEMM on one thread, in the manner of GotoBLAS and BLIS. A block of b that fits the cache is packed into
+// *panels* of a few columns. A block of a's rows then passes over each panel, and the microkernel sums one
+// *tile* of the result in registers.
 #pragma once
 
 #include "ops/cpu/parallel.hpp"
@@ -44,8 +46,8 @@ struct Gemm {
   T* row_sums = nullptr;  // of a
   const Epilogue* epilogue = nullptr;
   bool rounded = false;      // operands go to bfloat16 wherever b is packed
-  bool b_is_cached = false;  // so that only many rows of a repay packing it
-  // The rows of each tile are interleaved, from where its first row starts. Only columns may then be cut.
+  bool b_is_cached = false;  // packing it then pays only for many rows of a
+  // a was packed by `copy_into_tiles`, so `only_rows` and `only_depth` no longer work on it.
   bool a_in_tiles = false;
 
   void finish() const {
@@ -71,7 +73,7 @@ struct Gemm {
     return part;
   }
 
-  // Later stretches add to the first.
+  // A range that does not start at 0 adds to the result.
   Gemm only_depth(Range range) const {
     Gemm part = *this;
     part.depth = range.size();
@@ -106,7 +108,8 @@ struct Panels {
   static void add(const Gemm<T>& total, const Gemm<T>& part);
 };
 
-// What `pack` and `multiply_packed` do where the product is rounded. Each panel keeps its place.
+// gemm_bfloat16.cpp: what `pack` and `multiply_packed` do where `rounded` is set. Each panel keeps its
+// address.
 void round_panels(float* panels, std::int64_t depth, std::int64_t columns);
 void multiply_rounded(const Gemm<float>& gemm, const float* panels);
 

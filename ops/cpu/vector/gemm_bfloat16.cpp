@@ -1,6 +1,6 @@
 // Products of operands that are rounded to bfloat16. Two neighbours along the depth share one float's place,
 // and one instruction multiplies such pairs and adds both terms. So the float32 tiles serve, at half the
-// depth. Intel's matrix unit reads the same layout.
+// depth. Intel's matrix unit reads the same panels.
 #include "engine/src/system/processor.hpp"
 #include "ops/cpu/amx.hpp"
 #include "ops/cpu/vector/microkernel.hpp"
@@ -96,7 +96,7 @@ constexpr std::int64_t most_pairs = 128;
   return block.columns - block.columns % amx::panel_width;
 }
 
-// A block of rows, over a stretch of the depth that starts at `first_pair`.
+// A block of rows, over a range of the depth that starts at `first_pair`.
 void multiply_row_block(Gemm<float> block, const float* panels, std::int64_t whole_depth,
                         std::int64_t first_pair) {
   alignas(64) std::array<float, a_block_rows * most_pairs> pairs;

@@ -1,6 +1,7 @@
-// Each step waits for the last, so its time is that of its longest chain of dependent instructions. Here a
-// vector of units goes from its sums to its next state without leaving the registers, and while it waits for
-// its gates the processor starts on the sums of the next vector.
+// A recurrent layer on one sequence, without gradients. Each step waits for the last, so its time is that of
+// its longest chain of dependent instructions. Here a vector of units goes from its sums to its next state
+// without leaving the registers, and while it waits for its gates the processor starts on the sums of the
+// next vector.
 #include "ops/cpu/flush_subnormals.hpp"
 #include "ops/cpu/vector/formulas.hpp"
 #include "ops/cpu/vector/gemm.hpp"
@@ -146,7 +147,7 @@ namespace weft::detail::cpu::WEFT_TARGET {
 bool is_lone_sequence(const Recurrence& layer) {
   const bool is_plain = gate_count(layer.cell) > 1 && layer.proj_size == 0 && layer.reset == nullptr;
   const bool is_training = layer.directions[0].previous != nullptr;
-  // A single step would not repay laying the weights out, and large ones are better shared among threads.
+  // A single step would not repay packing the weights, and large ones are better shared among threads.
   const bool suits =
       layer.batch.steps > 1 && task_count(gate_count(layer.cell) * layer.hidden * layer.hidden / 3) == 1;
   return layer.batch.sequences == 1 && is_plain && !is_training && suits;

@@ -1,4 +1,4 @@
-// Shares a product out among threads.
+// Shares a GEMM out among threads.
 #include "ops/cpu/bfloat16.hpp"
 #include "ops/cpu/flush_subnormals.hpp"
 #include "ops/cpu/vector/gemm.hpp"

@@ -1,4 +1,4 @@
-// One panel of a product, summed tile by tile in registers.
+// The GEMM microkernel, and its loop over one panel of b.
 #pragma once
 
 #include "ops/cpu/vector/gemm.hpp"
@@ -24,7 +24,7 @@ struct PlainTerms {
   }
 };
 
-// The heart of the library: `Rows` rows of the output, from `top`, summed in registers.
+// The microkernel: `Rows` rows of the output, from `top`, summed in registers.
 template <class Terms, int Rows, int Vectors, class T>
 WEFT_INLINE void multiply_tile(const Gemm<T>& gemm, std::int64_t top) {
   constexpr std::int64_t lanes = lane_count<T>;
@@ -67,7 +67,7 @@ WEFT_INLINE void multiply_tile(const Gemm<T>& gemm, std::int64_t top) {
   }
 }
 
-// Whether the rows from `top` start with a tile this high. Two middling tiles are quicker than a full one
+// Whether the next tile is this high, with so many rows left. Two middling tiles are quicker than a full one
 // and a thin one, whose few sums wait on each other. `copy_into_tiles` cuts rows by the same rule.
 constexpr bool starts_with_tile(std::int64_t height, std::int64_t rows) {
   return rows == height || rows > (height > 4 ? 8 : height);

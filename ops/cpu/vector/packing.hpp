@@ -46,8 +46,11 @@ void copy_transposing(T* out, std::int64_t out_stride, Strided<T> in, std::int64
   };
   for (const Part<T> across : Parts<T>{columns}) {
     for (const Part<T> down : Parts<T>{rows}) {
-      const bool is_whole = down.is_whole() && across.is_whole();
-      is_whole ? copy_square({down.offset, lanes}, {across.offset, lanes}) : copy_square(down, across);
+      if (down.is_whole() && across.is_whole()) {
+        copy_square({down.offset, lanes}, {across.offset, lanes});  // constants, so that its tests fold away
+      } else {
+        copy_square(down, across);
+      }
     }
   }
 }

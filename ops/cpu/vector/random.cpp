@@ -115,7 +115,10 @@ void draw_batch(RandomState state, std::uint64_t first_block, std::int64_t count
 void fill_keep_mask(const Draw& draw, std::int64_t first, std::int64_t count, bool* out) {
   const RandomState state = draw.stream;
   const std::uint32_t threshold = philox::keep_threshold(draw.drop);
-  if (threshold > UINT16_MAX) return void(std::fill_n(out, count, false));
+  if (threshold > UINT16_MAX) {
+    std::fill_n(out, count, false);
+    return;
+  }
   for (std::int64_t done = 0; done < count;) {
     const std::int64_t skipped = (first + done) % philox::keeps_per_block;
     const std::int64_t taken = std::min(keeps_at_once - skipped, count - done);
@@ -158,7 +161,10 @@ void fill_reals(const Draw& draw, const Batch& batch, std::int64_t count, T* out
       store(&values[i], load(&values[i]) * cos(philox::turn * fractions(&batch.second[i], digits)));
     }
   }
-  if (count < Batch::size) return void(std::copy_n(values.data(), count, out));
+  if (count < Batch::size) {
+    std::copy_n(values.data(), count, out);
+    return;
+  }
   for (std::int64_t i = 0; i < Batch::size; ++i) out[i] = static_cast<T>(values[i]);
 }
 

@@ -1,5 +1,5 @@
 // The time loop of a recurrent layer. Directions, and groups of sequences within them, are independent, so
-// each thread runs a whole loop of its own and meets the others only at the end.
+// each thread runs a whole loop of its own, with no barrier between steps.
 #include "ops/kernels/recurrence.hpp"
 #include "ops/cpu/flush_subnormals.hpp"
 #include "ops/cpu/vector/formulas.hpp"

@@ -111,7 +111,10 @@ class Loss {
     const auto all_weights = static_cast<T>(weights_ != nullptr ? line_sum(weights_, classes_) : classes_);
     for_each_row(problem_.rows, [&](std::int64_t row, std::int64_t first) {
       T* dx = grad_logits + first;
-      if (is_ignored(row)) return void(std::fill_n(dx, classes_, 0));
+      if (is_ignored(row)) {
+        std::fill_n(dx, classes_, 0);
+        return;
+      }
       const std::int64_t target = checked_target(row);  // a borrowed buffer may have changed since forward
       const T incoming = grad_loss[problem_.reduction == LossReduction::none ? row : 0];
       const auto scale = static_cast<T>(incoming * reduction_scale());

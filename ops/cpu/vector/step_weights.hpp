@@ -1,4 +1,4 @@
-// The product of each time step: few rows, times weights that are laid out once for all steps.
+// The product of each time step: few rows, times weights that are packed once for all steps.
 #pragma once
 
 #include "ops/cpu/bfloat16.hpp"

@@ -135,8 +135,9 @@ class LeadingDims {
     dims_ = broadcast_shapes(of_query, of_keys);
     // A single dim is the batch, unless it can only be heads.
     has_heads_ = dims_.size() > 1 || is_grouped;
-    for (std::int64_t dim = 0; dim < dims_.size(); ++dim) {
-      (has_heads_ && dim == dims_.size() - 1 ? heads : batch) *= dims_[dim];
+    if (has_heads_) heads = dims_.back();
+    for (std::int64_t dim = 0; dim < dims_.size() - (has_heads_ ? 1 : 0); ++dim) {
+      batch *= dims_[dim];
     }
     if (has_heads_) key_heads = std::min(heads, own_heads);
   }
@@ -211,7 +212,7 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   key_mask.check_fits(leading.batch, k.size(1), "key_padding_mask of key");
   if (!query_mask.defined()) q = key_mask.clear_unusable_queries(q, k);
 
-  // Padded queries that get a result need their places among the keys, so the keys keep their padding too.
+  // Padded queries that get a result need their positions among the keys, so the keys keep their padding too.
   const PaddingMask dropped = query_mask.defined() ? key_mask : PaddingMask();
   const PackedSequence queries = packed_by(query_mask, q);
   const PackedSequence keys = packed_by(dropped, k);

@@ -63,7 +63,8 @@ const char* cause_of_difference(BackwardMode mode) {
   return "backward gives other values under create_graph";
 }
 
-// Halves a range of suspects until one is left. `mismatch_of(first, count)` is what a part adds to the whole.
+// Finds which of `count` terms causes a mismatch, by halving. `mismatch_of(first, count)` is what a part adds
+// to the whole.
 std::size_t bisect(std::size_t count, double mismatch,
                    const std::function<double(std::size_t first, std::size_t count)>& mismatch_of) {
   std::size_t first = 0;
@@ -85,7 +86,8 @@ std::size_t bisect(std::size_t count, double mismatch,
 // The comparison at one point.
 class Comparison {
  public:
-  // `stops_at_kinks` is for a point that can be left. Elsewhere a kink only widens the error bar.
+  // `stops_at_kinks` is for the caller's own point, where a kink is noted and looked at later from both
+  // sides. At those sides a kink only widens the error bar.
   Comparison(Subject& subject, Values results, const std::vector<BackwardMode>& modes,
              const GradcheckOptions& options, bool stops_at_kinks)
       : subject_(subject),

@@ -18,7 +18,8 @@ namespace {
 // Two calls may differ by this share of their largest result, as sums on a GPU have no fixed order.
 constexpr double repeat_tolerance = 1e-13;
 
-// The rounding of numbers near 1, once a model has multiplied it by some thousands.
+// A mismatch this small may be the rounding of numbers near 1, which a model has multiplied by some
+// thousands.
 constexpr double lost_to_rounding = 1e-12;
 
 Nodes nodes_of(const Tensors& tensors) {

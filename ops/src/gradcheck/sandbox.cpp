@@ -8,7 +8,7 @@ namespace weft::detail::gradient_check {
 
 namespace {
 
-// A copy with x's strides, gaps and overlaps, as a derivative may be right for one layout only.
+// A copy with x's strides, gaps and overlaps, as a derivative may be right for some strides only.
 Tensor widened_copy(const Tensor& x) {
   const DType dtype = is_floating_point(x.dtype()) ? DType::float64 : x.dtype();
   if (x.is_contiguous()) return unrecorded_copy(x, dtype);
@@ -54,7 +54,7 @@ void StandIn::follow(const Tensor& handle) {
   handle_.impl().node = {};
 }
 
-// Elements that overlap cannot move alone, so those get a layout of their own.
+// Elements that overlap cannot move alone, so those are made contiguous.
 Tensor StandIn::with_original_strides(const Values& values) const {
   Tensor dense = uploaded(values.data(), original_.shape(), DType::float64, original_.device());
   if (original_.is_contiguous() || overlaps_itself(original_)) return dense;

@@ -35,7 +35,8 @@ class StandIn {
   void reset();
   void show(const Values& values) const { point_handle_at(with_original_strides(values)); }
 
-  // Stands behind another handle from now on, which gets the original in the end.
+  // Moves to another handle, for a buffer that the function has reassigned. That one gets the original back
+  // in the end.
   void follow(const Tensor& handle);
 
  private:
@@ -47,7 +48,7 @@ class StandIn {
   Tensor handle_;
   Tensor original_;
   Ref<TensorImpl> original_grad_;
-  bool was_watched_;  // or an optimizer would take the check for a use of the gradient
+  bool was_watched_;  // put back at the end, so that the check hides no slip from an optimizer
   Tensor settled_;
   Tensor shown_;  // a copy of `settled_`, unless its version has moved on
   std::uint64_t shown_version_ = 0;

@@ -21,8 +21,8 @@ constexpr double safety = 4;
 // A smooth function's best step has an error of at most this many times its noise.
 constexpr double smooth_error = 1e4;
 
-// A jump of more than this many times the hidden noise is the function's own. Rounding to float32 stays
-// below.
+// A jump of up to this many times the hidden noise may be rounding, as to float32. A larger one is a real
+// discontinuity.
 constexpr double largest_rounding_jump = 1e9;
 
 struct Difference {
@@ -65,8 +65,8 @@ class StepSearch {
   bool can_go_longer() const { return steps_.front().step * step_ratio <= longest_step; }
   void go_longer() { steps_.push_front(at(steps_.front().step * step_ratio)); }
 
-  // A function that stands still for short steps, and moves a little for longer ones, is rounded that
-  // coarsely.
+  // If the function stands still for short steps and moves a little for longer ones, it rounds its values
+  // somewhere. Its smallest move then counts as noise.
   void notice_coarse_rounding() {
     while (steps_.front().is_flat() && can_go_longer()) go_longer();
     const auto moving = std::find_if_not(steps_.rbegin(), steps_.rend(), std::mem_fn(&Difference::is_flat));

@@ -8,9 +8,9 @@ namespace weft::detail::gradient_check {
 
 // The standard error of the function's values.
 struct Noise {
-  double rounding = 0;  // of the values themselves
-  double hidden = 0;    // what to assume where they do not move at all, and so show nothing of it
-  std::function<double()> measured;  // dear, so asked only when needed
+  double rounding = 0;               // of the values themselves
+  double hidden = 0;                 // of intermediates; assumed where the values do not move at all
+  std::function<double()> measured;  // costly, so asked only when needed
 };
 
 struct SlopeQuestion {

@@ -118,8 +118,11 @@ class UpdatePlan {
       const bool is_done = (fused_kernels(first.parameter)->*kernel_)(
           first.parameter.dtype(), first.options, std::span(slots_).subspan(begin, end - begin));
       for (const Job& job : std::span(jobs_).subspan(begin, end - begin)) {
-        if (is_done) job.mark();
-        if (!is_done) run_twin(job);
+        if (is_done) {
+          job.mark();
+        } else {
+          run_twin(job);
+        }
       }
     }
     writes_.apply();

@@ -13,7 +13,7 @@ std::int64_t room_for(std::int64_t bytes) {
   return ((bytes + line - 1) / line | 1) * line;
 }
 
-// Cuts one block into a place for each size that is not 0.
+// Allocates one block, and sets the address of each buffer whose size is not 0.
 Tensor allocate_buffers(const std::vector<std::int64_t>& sizes, std::vector<std::byte*>& addresses) {
   std::int64_t total = 0;
   for (const std::int64_t bytes : sizes) total += bytes > 0 ? room_for(bytes) : 0;

@@ -29,15 +29,15 @@ class KeptRows {
   std::vector<Tensor> memory_;
 };
 
-// A buffer with room for several time steps, which take turns. Its follower, if it has one, lies where it lay
-// a turn before, so that a state is carried without a copy.
+// A ring buffer with room for `depth` time steps. The address of its follower, if it has one, is the ring's
+// address of the step before. So a step's output state is the next step's input without a copy.
 struct Ring {
   BufferId buffer;
   std::int64_t depth;
   BufferId follower = no_buffer;
 };
 
-// One thread's memory, and the place of every buffer at one time step.
+// One thread's memory, and the address of every buffer at one time step.
 class Frame {
  public:
   Frame(const Trace& trace, const KeptRows& kept, const std::vector<Ring>& rings, std::int64_t slots);

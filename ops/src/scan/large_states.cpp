@@ -46,7 +46,7 @@ class Writers {
  private:
   bool can_repeat(std::size_t k, BufferId written) const {
     const KernelCall& call = trace_.in_loop[k];
-    // A table reaches beyond its view, so it could not be copied.
+    // A gather's view shows only its table's first slice, so `copy_captured` could not copy a captured table.
     if (call.name == "gather" && call.buffers[2] == no_buffer) return false;
     if (call.name == "convolution" || weight_bytes_of(call) > trace_.buffers[written].row_bytes) return false;
     return std::ranges::all_of(call.bindings, [&](const KernelCall::Binding& binding) {
@@ -136,7 +136,8 @@ void Recomputation::copy_captured(KernelCall& call) {
     std::int64_t lowest = 0;
     std::int64_t highest = 0;
     for (std::int64_t dim = 0; dim < view.shape.size(); ++dim) {
-      (view.strides[dim] < 0 ? lowest : highest) += (view.shape[dim] - 1) * view.strides[dim];
+      lowest += (view.shape[dim] - 1) * std::min<std::int64_t>(view.strides[dim], 0);
+      highest += (view.shape[dim] - 1) * std::max<std::int64_t>(view.strides[dim], 0);
     }
     const std::int64_t below = lowest * element_size(view.dtype);
     copies_.push_back(

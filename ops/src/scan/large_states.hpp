@@ -1,5 +1,6 @@
-// A state that is a matrix, as in DeltaNet or Mamba, costs more to move than to compute. These keep such
-// buffers in cache and out of memory. They go by sizes alone.
+// A state that is a matrix, as in DeltaNet or Mamba, costs more to move than to compute. So a thread runs
+// only as many sequences at a time as fit its cache, and the backward pass recomputes large buffers from
+// checkpoints instead of keeping them for every token. Both choices go by sizes alone.
 #pragma once
 
 #include "ops/src/scan/trace.hpp"
@@ -39,7 +40,7 @@ class Recomputation {
 
   KernelCalls calls;
   std::vector<Carry> states;   // those that are computed again
-  std::vector<BufferId> read;  // the other buffers that are, and that the derivative reads
+  std::vector<BufferId> read;  // the other recomputed buffers that the derivative reads
 
  private:
   void copy_captured(KernelCall& call);

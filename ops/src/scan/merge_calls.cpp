@@ -53,7 +53,7 @@ bool suits_kernel(const View& product, const View& a, const View& b) {
          most == 1;
 }
 
-// The general kernel is made for many rows, and is slow on a vector times a matrix.
+// The GEMM kernel is made for many rows, and is slow on a vector times a matrix.
 void use_sums_for_one_row(KernelCall& call, std::int64_t least_bytes) {
   const View& out = call.views[0];
   const View& matrix = call.views[3];
@@ -196,7 +196,8 @@ class ProductMerger {
     call.name = {};
   }
 
-  // The product's own call is left to clear the result.
+  // The reduction becomes a call that adds products to its result, and the product's call one that clears
+  // that result first.
   static void merge_into_reduction(KernelCall& call, std::size_t factor, KernelCall& reduction) {
     const View& product = call.views[0];
     const View& in = reduction.views[1];
@@ -236,7 +237,8 @@ std::optional<ByteRange> bytes_added_to(const Recording& recording, const Kernel
   return bytes.second <= row_bytes ? std::optional(bytes) : std::nullopt;
 }
 
-// `sum` adds to zeros.
+// Call k adds a term to a part of a buffer that still holds zeros. If an element-wise call made the term for
+// it alone, that call writes into the part instead, and call k goes.
 void merge_term(Recording& recording, const Users& users, std::size_t k) {
   KernelCall& sum = recording.calls[k];
   if (sum.buffers[2] == no_buffer || !has_one_dtype(sum) || !lies_in_order(sum.views[2])) return;

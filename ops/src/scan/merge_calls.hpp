@@ -1,4 +1,4 @@
-// Where one recorded call makes a buffer that only one other takes, the two may become one.
+// Kernel fusion: where one recorded call makes a buffer that only one other reads, the two may become one.
 #pragma once
 
 #include "ops/src/scan/recording.hpp"

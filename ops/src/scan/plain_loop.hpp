@@ -24,7 +24,7 @@ struct OutsideOps : ScopedValue<const Op*> {
 // Refuses a result without a row for each token, or whose states are not like those that the step was given.
 void check_step(const ScanStep& result, const Tensors& state, std::int64_t rows);
 
-// Distinct rows, named by a stretch of an int64 vector.
+// Distinct rows, named by a range of an int64 vector.
 struct RowList {
   Tensor numbers;
   std::int64_t first;

@@ -41,7 +41,8 @@ void record_on_dummies(Recording& recording, std::uint64_t step, const Work& wor
   if (recording.obstacle.empty()) recording.obstacle = obstacle;
 }
 
-// The loop refills its inputs one after another, so a state may leave by none but the one it is carried to.
+// A state as the loop can carry it. The loop overwrites the step's inputs one after another, so a state that
+// is another of them, as when a step swaps two states, must be copied first.
 Tensor carried_state(const Recording& recording, const Tensor& state, BufferId own_input) {
   Tensor result = compact(state);
   const BufferId id = recording.find(data_of(result));

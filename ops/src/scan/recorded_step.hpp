@@ -16,15 +16,17 @@ class RecordedDerivative {
 
   Recording recording;
   std::vector<bool> has_gradient;  // for each result of the step: whether one comes to it at some time step
-  std::vector<BufferId> starts;    // where it comes in
+  std::vector<BufferId> starts;    // the buffer that holds each such gradient
   Tensors captured;                // these gradients get their values after the loop
 };
 
-// Any state may come to need a gradient at a later step, but at the first only as its initial value does.
+// Which time step a call on dummy rows imitates. At the first, a state requires a gradient only if its
+// initial value does. At any other, every floating state may.
 enum class StepNumber : bool { any, first };
 
-// The step may refer to variables that are gone by the backward pass, so its graph stands for it then.
-// Nothing that goes wrong here is thrown: the plain loop will report it, in terms of the real rows.
+// It keeps the call's graph, as the backward pass cannot call the step: variables that it refers to may be
+// gone by then. Nothing that goes wrong here is thrown: the plain loop will report it, in terms of the real
+// rows.
 class RecordedStep {
  public:
   RecordedStep(const MultiScanFunction& step, const ScanInputs& given, std::int64_t rows, StepNumber which);

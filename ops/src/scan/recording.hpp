@@ -21,8 +21,8 @@ struct Untraceable {
 using BufferId = std::size_t;
 inline constexpr BufferId no_buffer = SIZE_MAX;
 
-// An axis is a dim that is counted from the end, from 1, as broadcasting pairs dims. A set of axes or of a
-// call's views has a bit for each.
+// An axis is a dim that is counted from the end, as broadcasting pairs dims: the last is axis 1. A set of
+// axes or of a call's views has a bit for each.
 using BitSet = unsigned;
 
 constexpr BitSet bits(std::integral auto... members) { return ((1U << members) | ... | 0U); }
@@ -59,7 +59,7 @@ struct KernelCall {
   Kernel kernel{};  // takes all sizes and addresses from the views
   std::size_t outputs = 1;
   bool adds = false;          // to what its first output holds
-  BitSet mixed_axes = 0;      // along which a result depends on other places than its own
+  BitSet mixed_axes = 0;      // along which a result depends on other positions than its own
   bool may_sum_rows = false;  // into outputs that do not run along them
   // The result is linear in each of these sets of views, taken together.
   std::array<BitSet, 2> linear_in{};

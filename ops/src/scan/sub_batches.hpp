@@ -5,12 +5,12 @@
 
 namespace weft::detail::loops {
 
-// The time loop over some neighbouring slots.
+// Some neighbouring slots, which go through one time loop together.
 struct SubBatch {
   struct Step {
-    std::int64_t rows;          // the first of the slots, which are still running
-    std::int64_t first_number;  // where a `LayoutTable::loop` lists their tokens
-    std::int64_t place;         // how many tokens all earlier runs and steps have
+    std::int64_t rows;           // how many of its slots are still running
+    std::int64_t first_number;   // where a `LayoutTable::loop` lists their tokens
+    std::int64_t tokens_before;  // in all earlier sub-batches and steps
   };
 
   std::int64_t first_slot;
@@ -21,7 +21,8 @@ struct SubBatch {
 // What one thread runs, one after another. None has more slots than the first.
 using SubBatches = std::vector<SubBatch>;
 
-// SubBatches of at most `most_slots` for each thread that is worth using, at about equal cost.
+// Sub-batches of at most `most_slots` for each thread that is worth using, at about equal cost. A step's
+// fixed cost is that of `tokens_worth_a_step` tokens.
 std::vector<SubBatches> split_batch(const SequenceLayout& layout, std::int64_t threads,
                                     std::int64_t tokens_worth_a_step, std::int64_t most_slots);
 

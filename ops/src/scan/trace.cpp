@@ -27,8 +27,8 @@ void copy_kernel(const View* views) { cpu_device().backend().copy(views[0], view
 
 void add_kernel(const View* views) { cpu_device().backend().accumulate(views[0], views[1]); }
 
-// A constant may have a row for each row of the step, as `zeros_like(tokens)` has, but no other use for their
-// number.
+// A constant may have a row for each row of the step, as `zeros_like(tokens)` has. It may depend on their
+// number in no other way, as real steps have other numbers of rows.
 void require_same_for_any_rows(const KernelCall& call) {
   if (call.growing_axes == 0 || call.outputs == 0) return;
   const bool is_by_rows = std::has_single_bit(call.growing_axes) &&
@@ -135,7 +135,8 @@ std::int64_t Trace::row_dim(const KernelCall& call, std::size_t i) const {
       found = dim;
       size /= recording_.rows;
     }
-    (stride < 0 ? lowest : highest) += (size - 1) * stride;
+    lowest += (size - 1) * std::min<std::int64_t>(stride, 0);
+    highest += (size - 1) * std::max<std::int64_t>(stride, 0);
   }
   if (!found || lowest < 0 || highest >= buffer.row_bytes) call.refuse(moves_rows);
   return *found;
@@ -285,7 +286,7 @@ void Trace::note_write(const KernelCall& call, std::size_t view, Kind kind) {
   Buffer& buffer = buffers[id];
   if (buffer.is_read_later) call.refuse("overwrites a tensor that all steps share");
   if (buffer.kind != kind && kind != Kind::total) call.refuse(moves_rows);
-  // Rows are compared before they are repeated, so none may hold leftovers.
+  // `give_rows` compares a constant's rows byte by byte, so the parts that no call writes must be alike too.
   if (kind == Kind::constant && !buffer.is_written && !recording_.is_whole(call, view)) {
     std::memset(buffer.data, 0, buffer.bytes);
   }

@@ -1,8 +1,8 @@
 // A recording on a few dummy rows, made ready to be repeated on any number.
-//
-// Each buffer is of one of three kinds. A call on constants alone runs at once. A call that works row by row
-// goes into the loop. A sum over rows, such as a weight's gradient, runs once after the loop on the rows of
-// all steps, and so does whatever uses it. Any other call makes the step `Untraceable`.
+// Calls are sorted into three kinds, and so are the buffers that they write. A call on constants alone runs
+// at once. A call that works row by row goes into the loop. A sum over rows, such as a weight's gradient,
+// runs once after the loop on the rows of all steps, and so does whatever uses it. Any other call makes the
+// step `Untraceable`.
 #pragma once
 
 #include "ops/src/scan/recording.hpp"
@@ -35,7 +35,8 @@ KernelCall clearing(const View& out, BufferId buffer);
 
 class Trace {
  public:
-  // Touching a weight at each step pays while a row is at most this many times smaller.
+  // A row is worth reading or writing a whole weight for, at each step, if the weight is at most this many
+  // times as large.
   static constexpr std::int64_t rows_worth_a_weight = 64;
 
   // The name of a call after the loop that runs once for each thread.
@@ -47,7 +48,8 @@ class Trace {
   Trace(Recording& recording, std::size_t row_results, std::int64_t large_row_bytes,
         const Trace* earlier = nullptr);
 
-  // Lays out each weight once for the product kernel, which for a few rows costs more than the arithmetic.
+  // Packs each weight for the GEMM kernel once. For a few rows, packing it at each step would cost more than
+  // the arithmetic.
   void prepack_weights();
 
   std::vector<Buffer> buffers;

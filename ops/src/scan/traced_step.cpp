@@ -21,7 +21,7 @@ class Examination {
   Examination(const MultiScanFunction& step, const ScanInputs& inputs, RecordedStep& recorded)
       : step_(step), inputs_(inputs), recorded_(recorded) {}
 
-  // Empty if it can.
+  // Why it cannot, or an empty string.
   std::string obstacle(const Recording& first) {
     const std::optional<Caller> difference = find_difference(first);
     if (difference) {
@@ -83,7 +83,8 @@ class Examination {
     }
   }
 
-  // The plain loop will overwrite a dummy that the step has kept, but not one that it has added to a list.
+  // Whether the step stores a tensor outside itself. If it assigns to a variable, the plain loop can go on,
+  // and overwrites the dummy there. If it appends to a list, the dummies would stay, so that is refused.
   bool keeps_tensors() {
     const RecordedStep::Leftovers later = probes_.back().drop_graph();
     if (later.kept == 0) return false;
@@ -130,7 +131,8 @@ TracedStep::TracedStep(const MultiScanFunction& step, const ScanInputs& inputs, 
   first_trace_.emplace(trace_of(*recorded.derivative));
 }
 
-// A custom backward function may read anything, so it is called again when its time has come.
+// A custom backward function may read variables that have changed since the forward pass, so it is always
+// recorded anew.
 std::optional<Trace> TracedStep::take_derivative(const std::vector<bool>& has_gradient) {
   if (is_taken_.exchange(true)) return std::nullopt;
   const bool still_holds =

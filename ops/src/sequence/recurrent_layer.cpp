@@ -150,7 +150,8 @@ std::array<Operand, input_count> inputs_of(const LayerCall& call, const Recurren
           b.weight_ih, b.weight_hh, b.bias_ih, b.bias_hh,  b.weight_hr};
 }
 
-// Gives the data of tensors as a kernel reads it. Counting a reference to each would show in a single step.
+// Gives the data of tensors as a kernel reads it. It holds only the copies, as a handle to every tensor would
+// measurably slow a cell's single step.
 class CompactData {
  public:
   const void* operator()(const Tensor& x) {

@@ -20,8 +20,9 @@ namespace {
 using Tensors = std::vector<Tensor>;
 using Recomputed = std::function<Tensors(const Tensors&)>;
 
-// Sets this thread's clock past every node that any thread has made, so that a node is the function's own
-// exactly if it is later. A node takes more than a nanosecond to make, so no clock is ahead of real time.
+// Moves this thread's node clock on to the real time in nanoseconds. A node takes more than a nanosecond to
+// make, so no thread's clock is ahead of that. The nodes that the function makes are then exactly those that
+// are later than the result.
 std::uint64_t start_clock() {
   const std::chrono::nanoseconds now = std::chrono::steady_clock::now().time_since_epoch();
   return this_thread.clock = std::max<std::uint64_t>(this_thread.clock, now.count());

@@ -52,8 +52,8 @@ Tensor cumprod(const Tensor& x, StrictInt dim) {
     return running_totals(to(x, promote(x.dtype(), DType::int64)), dim, mul);
   }
   // Reals go one after another: the product of a later pair might overflow where no running product does.
-  const Tensor nothing =
-      expand(filled({}, -0.0, x.dtype(), x.device()), x.shape());  // adds to -0 without a trace
+  // The term that is added is -0, which changes no number, not even a -0.
+  const Tensor nothing = expand(filled({}, -0.0, x.dtype(), x.device()), x.shape());
   return linear_scan(x, nothing, filled({}, 1, x.dtype(), x.device()), {.dim = dim});
 }
 

@@ -86,7 +86,11 @@ bool WeightCache::multiply(const Product& product, Storage& weight, const Tensor
     if (entry == entries_.end() && entries_.size() == most_cached_weights) {
       entry = std::ranges::min_element(entries_, {}, &Entry::last_use);
     }
-    entry == entries_.end() ? entries_.push_back(fresh) : void(*entry = fresh);
+    if (entry == entries_.end()) {
+      entries_.push_back(fresh);
+    } else {
+      *entry = fresh;
+    }
     return false;
   }
 

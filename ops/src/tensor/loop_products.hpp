@@ -1,13 +1,13 @@
-// A loop multiplies a few rows by the same weight at every step. Laying the weight out for the kernel, and
-// adding to all of its gradient, would then each cost more than the step's arithmetic. These spread both
-// costs.
+// A loop multiplies a few rows by the same weight at every step. Packing the weight for the GEMM kernel, and
+// adding to all of its gradient, would then each cost more than the step's arithmetic. So the weight is
+// prepacked once, and the terms of its gradient are collected into one product.
 #pragma once
 
 #include "ops/src/tensor/product.hpp"
 
 namespace weft::detail {
 
-// Keeps the layouts of the weights that it has met more than once.
+// Keeps a prepacked copy of each of the weights that it has met more than once.
 class WeightCache {
  public:
   // Whether a product is of the kind that gains.

@@ -37,7 +37,7 @@ Tensor times_matrix(const Tensor& a, const Tensor& b) {
   });
 }
 
-// [B, M, N] in a layout that a backend takes.
+// Whether [B, M, N] has strides that a backend's GEMM takes.
 bool has_a_unit_stride(const Tensor& x) {
   const bool by_rows = x.stride(2) == 1 && x.stride(1) >= x.size(2);
   const bool by_columns = x.stride(1) == 1 && x.stride(2) >= x.size(1);
@@ -72,7 +72,8 @@ Order order_of(const Tensor& x) {
   return {by_columns, x.size(lines) > 1 && x.stride(0) > 0 && x.stride(0) < x.stride(lines)};
 }
 
-// [B, M, K] @ [B, K, N]. A gradient lies as its operand does, so that undoing a view copies nothing.
+// [B, M, K] @ [B, K, N]. Each gradient is made in its operand's order in memory, so the derivative of a
+// transpose or reshape before it copies nothing.
 Tensor times_batch(const Tensor& a, const Tensor& b, Order order = {}) {
   if (!is_floating_point(a.dtype())) return times_integer_batch(a, b);
   if (order.by_columns) {
@@ -119,9 +120,17 @@ Tensor times_broadcast(Tensor a, Tensor b, const Shape& batch) {
   for (Tensor* x : {&a, &b}) {
     while (x->dim() < rank + 2) *x = unsqueeze(*x, 0);
   }
-  Dims shared, rows, columns;
+  Dims shared;
+  Dims rows;
+  Dims columns;
   for (std::int64_t dim = 0; dim < rank; ++dim) {
-    (a.size(dim) == b.size(dim) ? shared : (b.size(dim) == 1 ? rows : columns)).push_back(dim);
+    if (a.size(dim) == b.size(dim)) {
+      shared.push_back(dim);
+    } else if (b.size(dim) == 1) {
+      rows.push_back(dim);
+    } else {
+      columns.push_back(dim);
+    }
   }
   rows.push_back(rank);
   columns.push_back(rank + 1);

@@ -7,8 +7,9 @@
 
 namespace weft::detail {
 
-// The scope of an op that gives a view. Such an op takes its argument by value, and this lets go of it. So
-// the view of a temporary is alone with its elements, and `select(x[mask], 1, 0) = 0` shows as a lost write.
+// The scope of an op that gives a view. Such an op takes its argument by value, and this releases it at the
+// end. The view of a temporary is then alone with its elements, so `check_not_lost` can refuse
+// `select(x[mask], 1, 0) = 0`.
 class ViewOp {
  public:
   ViewOp(const char* name, Tensor& argument) : op_(name), argument_(argument) {}

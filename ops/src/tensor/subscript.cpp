@@ -47,7 +47,7 @@ Tensor Tensor::operator[](StrictInt index) const& {
   return select(*this, 0, index);
 }
 
-// A temporary lets go of its elements at once, so that `x[mask][0] = y` shows as a write that nothing sees.
+// The temporary is released at once, so that `check_not_lost` can refuse `x[mask][0] = y`.
 Tensor Tensor::operator[](StrictInt index) && {
   const Tensor whole = std::move(*this);
   return whole[index];

@@ -11,7 +11,8 @@ class LeafRecord;
 class Node;
 class Storage;
 
-// All that a kernel sees of a tensor. Strides count elements and are never negative.
+// All that a kernel sees of a tensor. Strides count elements. Those of a tensor that a user holds are never
+// negative, but `flip` and `tril` hand negative ones to `copy` and `map`.
 struct View {
   void* data = nullptr;
   std::int64_t numel = 1;
