@@ -197,8 +197,9 @@ class Plan {
       if (is_chunked) long_batches_.push_back(batch);
       for (std::int64_t i = 0; i < batch.count; ++i) {
         append_tiles(by_queries, {batch.first.after(i), 0, is_chunked ? 1 : 0}, batch.first.queries);
-        if (problem.key_rows.empty())
+        if (problem.key_rows.empty()) {
           append_tiles(by_keys, {batch.first.after(i), 0, is_chunked ? 1 : 0}, batch.first.keys);
+        }
       }
     }
     query_tiles_ = std::ssize(by_queries);
@@ -252,8 +253,9 @@ class Plan {
       const std::int64_t start = problem.query_offsets[b];
       const Sequence sequence{b, start, problem.query_offsets[b + 1] - start, problem.key_starts[b],
                               problem.key_lengths[b]};
-      if (batches.empty() || batches.back().first.after(batches.back().count) != sequence)
+      if (batches.empty() || batches.back().first.after(batches.back().count) != sequence) {
         batches.push_back({sequence, 0});
+      }
       ++batches.back().count;
     }
     return batches;
@@ -298,8 +300,9 @@ void CudaBackend::attention_backward(const Attention& given, const AttentionGrad
                               .key = gradients.key,
                               .value = gradients.value,
                               .bias = static_cast<T*>(gradients.bias)};
-    for (const DenseBatch& batch : plan.long_batches())
+    for (const DenseBatch& batch : plan.long_batches()) {
       differentiate_in_chunks(*this, stream_, problem, batch, wanted);
+    }
     const Scratch<T> alignments(stream_, given.query_offsets.back() * problem.heads);
     launch(stream_, grid_for<T>(plan.by_queries(), problem.heads), query_gradient_kernel<T>, problem,
            plan.by_queries(), wanted, alignments.data());

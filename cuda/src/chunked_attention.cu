@@ -216,8 +216,9 @@ class ChunkedAttention {
       multiply(grad_keys[chunk.keys], grads.transposed(), queries_[chunk.queries], true);
       multiply(grad_values[chunk.keys], weights.transposed(), grad_context[chunk.queries], true);
     });
-    for (const Stacked<T>* gradient : {&grad_queries, &grad_keys, &grad_values})
+    for (const Stacked<T>* gradient : {&grad_queries, &grad_keys, &grad_values}) {
       gradient->move(Move::out_of_stack);
+    }
   }
 
  private:

@@ -104,8 +104,9 @@ __global__ void map_kernel(FormulaId wanted,
 
 template <class T, class Number>
 __global__ void iota_kernel(T* out, std::int64_t count, Number first, Number step) {
-  for (const std::int64_t i : grid_share(count))
+  for (const std::int64_t i : grid_share(count)) {
     out[i] = static_cast<T>(first + static_cast<Number>(i) * step);
+  }
 }
 
 template <class T>

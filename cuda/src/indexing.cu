@@ -34,8 +34,9 @@ __device__ void for_each_pair(const Pairs<T>& pairs, IndexFault* fault, Move mov
     const auto at = pairs.offsets.of(element);
     const std::int64_t index = pairs.index[at[1]];
     const bool is_valid = in_range(index, pairs.size, fault);
-    if (pairs.dense != nullptr)
+    if (pairs.dense != nullptr) {
       move(pairs.dense + at[0], is_valid ? pairs.table + at[2] + index * pairs.step : nullptr);
+    }
   }
 }
 

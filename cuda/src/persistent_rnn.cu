@@ -110,8 +110,9 @@ class Member {
     const int columns = split_.quads * quad;
     const T* first = reinterpret_cast<T*>(partials_) + own_slot_ * split_.parts * columns;
     T sum = 0;
-    for (int part = 0; part < split_.parts; ++part)
+    for (int part = 0; part < split_.parts; ++part) {
       sum += first[part * columns + gate * split_.units + own_unit_];
+    }
     return sum;
   }
 

@@ -50,8 +50,9 @@ struct Sweep {
 
   // Fills the table. Its row after the last frame ends in the score of all paths.
   __device__ void run() const {
-    for (const std::int64_t state : thread_share(states))
+    for (const std::int64_t state : thread_share(states)) {
       entering(0, state) = state < 2 ? 0 : log_of_impossible;
+    }
     __syncthreads();
     for (std::int64_t frame = 0; frame < frames; ++frame) {
       for (const std::int64_t state : thread_share(states)) {
@@ -139,8 +140,9 @@ __global__ void crf_kernel(const __grid_constant__ Crf problem, T* log_likelihoo
         };
         paths.entering(n, to) = n > first ? log_of_sum(problem.tag_count, through) : 0;
       }
-      if (tags != nullptr)
+      if (tags != nullptr) {
         given += paths.emitted(n, tags[n]) + (n > first ? paths.moved(tags[n - 1], tags[n]) : 0);
+      }
       __syncthreads();
     }
     if (threadIdx.x == 0) log_likelihoods[sequence] = end > first ? given - paths.total(end - 1) : 0;

@@ -39,8 +39,9 @@ void walk(MaybeConstModule& module, const auto& on_module, const auto& on_tensor
     if (entry.kind == Kind::parameter && record) record->walk = number;
   }
   for (const Entry& entry : entries) {
-    if (entry.kind == Kind::child)
+    if (entry.kind == Kind::child) {
       walk<MaybeConstModule>(*entry.child, on_module, on_tensor, prefix + entry.name + ".", number);
+    }
   }
 }
 
@@ -64,8 +65,9 @@ bool is_parameter(const Module& /*owner*/, const Entry& entry) { return entry.ki
 // A weight that was assigned a tensor without `requires_grad` is trained or frozen as its module is.
 void adopt(const Module& owner, const Tensor& parameter) {
   const bool is_plain = !parameter.requires_grad() && !is_frozen(parameter);
-  if (is_plain && is_floating_point(parameter.dtype()))
+  if (is_plain && is_floating_point(parameter.dtype())) {
     parameter.requires_grad_(!owner.module_state().is_frozen);
+  }
 }
 
 // A weight that `SkipInit` left unfilled stays unfilled.
@@ -93,8 +95,9 @@ void convert_tensors(Module& module, const std::function<Tensor(const Tensor&)>&
   for (const auto& [name, x] : distinct_tensors(module, [](const Module&, const Entry&) { return true; })) {
     check(x.is_leaf(), "expected '{}' to be a leaf, but it is the result of an op", name);
     const Tensor values = convert(x);
-    if (!values.is_same(x))
+    if (!values.is_same(x)) {
       replacements.push_back({x, values, x.grad().defined() ? convert(x.grad()) : Tensor()});
+    }
   }
   for (const auto& [leaf, values, gradient] : replacements) {
     rebind(leaf, values);

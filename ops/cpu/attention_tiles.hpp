@@ -51,8 +51,9 @@ class AttentionTiles {
 
     costs_.resize(problem.key_lengths.size());
     for (std::int64_t sequence = 0; sequence < std::ssize(costs_); ++sequence) {
-      for (std::int64_t i = 0; i < tiles_in_a_head(sequence); ++i)
+      for (std::int64_t i = 0; i < tiles_in_a_head(sequence); ++i) {
         costs_[sequence] += group_ * cost(sequence, i);
+      }
       total_ += problem.key_heads * costs_[sequence];
     }
     tasks_ = task_count(total_);

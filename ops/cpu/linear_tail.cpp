@@ -93,8 +93,9 @@ void VectorKernels::tail_backward(const LinearTail& tail, const LinearTailGradie
     chain.apply(formula::id<formula::ScaledReluGradient>, all.of(tail.result), scale.view());
   } else {
     if (tail.keep != nullptr) chain.apply(formula::id<formula::Dropout>, all.keep(), scale.view());
-    if (tail.activation != LinearTail::no_activation)
+    if (tail.activation != LinearTail::no_activation) {
       chain.apply(tail.activation_gradient, all.of(tail.sums));
+    }
   }
   if (gradients.bias == nullptr) return;
   const TailBlock one_row{.tail = tail, .rows = 1};

@@ -116,8 +116,9 @@ void map_strided(VectorKernels& vector, LineKernel kernel, DType dtype, const Vi
 
 void CpuBackend::map(FormulaId formula, DType dtype, const View& out, std::span<const View* const> inputs) {
   auto is_boolean = [](const View* view) { return view->dtype == DType::boolean; };
-  if (dtype == DType::int64 && is_boolean(&out) && std::ranges::all_of(inputs, is_boolean))
+  if (dtype == DType::int64 && is_boolean(&out) && std::ranges::all_of(inputs, is_boolean)) {
     dtype = DType::boolean;
+  }
   const LineKernel kernel = vector_.line_kernel(formula, dtype);
 
   // Most ops of a small model end here.

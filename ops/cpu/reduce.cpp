@@ -65,8 +65,9 @@ void fold_plainly(Out* out, const T* in, Strip strip) {
     const T* values = in + i * strip.step;
     auto fold_in = [&](auto stride) {
 #pragma omp simd
-      for (std::int64_t j = 0; j < strip.count; ++j)
+      for (std::int64_t j = 0; j < strip.count; ++j) {
         totals[j] = combined<F, Total>(totals[j], values[j * stride]);
+      }
     };
     if (strip.stride == 1) {
       fold_in(std::integral_constant<int, 1>());
@@ -198,8 +199,9 @@ void running_sums(T* out, const T* in, Strip strip) {
   if (strip.count == 1 || strip.step == 1) {
     for (std::int64_t line = 0; line < strip.count; ++line, in += strip.stride, out += strip.stride) {
       Wide<T> total = 0;
-      for (std::int64_t i = 0; i < strip.size * strip.step; i += strip.step)
+      for (std::int64_t i = 0; i < strip.size * strip.step; i += strip.step) {
         out[i] = static_cast<T>(total += in[i]);
+      }
     }
     return;
   }
@@ -260,8 +262,9 @@ void CpuBackend::cumsum(DType dtype, Extent extent, void* out, const void* in) {
       auto sum_from = [&](std::int64_t first, Strip strip) {
         running_sums(static_cast<T*>(out) + first, static_cast<const T*>(in) + first, strip);
       };
-      if (extent.inner == 1)
+      if (extent.inner == 1) {
         return sum_from(lines.begin * extent.size, {lines.size(), extent.size, extent.size, 1});
+      }
       std::int64_t outer = lines.begin / extent.inner;
       std::int64_t column = lines.begin % extent.inner;
       for (std::int64_t left = lines.size(); left > 0;) {

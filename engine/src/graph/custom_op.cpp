@@ -67,8 +67,9 @@ class ContextDerivative {
  public:
   ContextDerivative(ContextFunction backward, std::size_t inputs, const Tensors& outputs)
       : backward_(std::move(backward)), inputs_(inputs) {
-    for (const Tensor& output : outputs)
+    for (const Tensor& output : outputs) {
       outputs_.push_back({output.shape(), output.dtype(), output.device()});
+    }
   }
 
   void save_input(const Tensor& x) { saved_.push_back({Saved(x), std::nullopt}); }

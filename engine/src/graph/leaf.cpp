@@ -79,8 +79,9 @@ LeafRecord& record_of(const Tensor& leaf) {
 }
 
 void mark_watched(const Tensor& x) {
-  if (const Ref<LeafRecord>& record = x.impl().record)
+  if (const Ref<LeafRecord>& record = x.impl().record) {
     record->is_watched.store(true, std::memory_order_relaxed);
+  }
 }
 
 void substitute_gradient(const Tensor& leaf, const Tensor& gradient) {

@@ -101,8 +101,9 @@ void KeyTable::truncate(const std::vector<std::int64_t>& lengths) {
     check(lengths[b] >= 0 && lengths[b] <= sequence.length(),
           "expected a length between 0 and {} for sequence {}, but got {}", sequence.length(), b, lengths[b]);
     sequence.freed = std::min(sequence.freed, lengths[b]);
-    for (; sequence.length() > lengths[b]; --sequence.held)
+    for (; sequence.length() > lengths[b]; --sequence.held) {
       sequence.last_row = (*previous_rows_)[sequence.last_row];
+    }
   }
   shrink_if_sparse();
 }

@@ -22,8 +22,9 @@ bool has_row_for_each_sequence(const AttentionMask& mask) {
 // Each sequence reads a mask from its first key on, and its queries are its last tokens. So sequences can
 // share a mask only if as many keys come before their queries, and no padding does.
 void check_mask_suits(const AttentionOptions& options, const SequenceLayout& queries, const KeyTable& keys) {
-  if (!options.attn_mask.defined() || has_row_for_each_sequence(options.attn_mask) || queries.size() < 2)
+  if (!options.attn_mask.defined() || has_row_for_each_sequence(options.attn_mask) || queries.size() < 2) {
     return;
+  }
   const std::string& name = options.attn_mask.name();
   check(options.query_padding_mask.is_on_right(),
         "expected {} with a row for each sequence, as a cache drops the padding before their tokens; pass "
@@ -165,8 +166,9 @@ PackedSequence KVCache::attend_memory(StrictInt slot, const PackedSequence& quer
   // The table holds no padding. So a mask that only marks padding is dropped, and need not have been
   // reordered.
   AttentionOptions rest = options;
-  if (mask.defined() && !needs_positions && mask.lengths() == memory.layout.lengths())
+  if (mask.defined() && !needs_positions && mask.lengths() == memory.layout.lengths()) {
     rest.key_padding_mask = {};
+  }
   return stored->table.attend(query, rest);
 }
 

@@ -97,8 +97,9 @@ Matches match_keys(const StoredModel& model, const std::vector<OfferedWeight>& o
   }
   // Any one of a tied tensor's names supplies it.
   for (const auto& [name, target] : targets) {
-    if (!supplied.contains(&target.impl()) && !model.optional.contains(name))
+    if (!supplied.contains(&target.impl()) && !model.optional.contains(name)) {
       result.missing_keys.push_back(name);
+    }
   }
   return matches;
 }
@@ -154,8 +155,9 @@ nn::LoadResult load_weights(const StoredModel& model, const std::vector<OfferedW
   Names misshapen;
   auto fits = [&](const std::string& name, const Shape& shape) {
     const Shape& expected = targets.at(name).shape();
-    if (shape != expected)
+    if (shape != expected) {
       misshapen.push_back(fmt::format("{} (expected {}, but got {})", name, expected, shape));
+    }
     return shape == expected;
   };
   auto check_keys = [&] {

@@ -161,8 +161,9 @@ PackedSequence MultiheadAttention::attend(PackedSequence query, KeysAndValues ow
     RotaryOptions at{.base = options_.rotary_base, .offsets = std::vector<std::int64_t>(query.size())};
     if (cache != nullptr) at.offsets = cache->lengths(slot_, query.size());
     own.key = rotary_positions(own.key, at);
-    for (std::int64_t b = 0; b < query.size(); ++b)
+    for (std::int64_t b = 0; b < query.size(); ++b) {
       at.offsets[b] += own.key.lengths()[b] - query.lengths()[b];
+    }
     query = rotary_positions(query, at);
   }
   if (cache != nullptr) return cache->attend(slot_, query, own.key, own.value, how);

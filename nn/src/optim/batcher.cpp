@@ -44,8 +44,9 @@ Batcher::Batches Batcher::deal(std::int64_t epoch) const {
   std::vector<std::int64_t> order(lengths_.size());
   std::iota(order.begin(), order.end(), 0);
   if (options_.shuffle) shuffle_portably(order, engine);
-  if (options_.group_by_length)
+  if (options_.group_by_length) {
     std::ranges::stable_sort(order, {}, [&](std::int64_t i) { return lengths_[i]; });
+  }
 
   Batches batches;
   std::int64_t tokens_left = 0;

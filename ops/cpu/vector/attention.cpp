@@ -33,8 +33,9 @@ HeadMatrix<T> head_matrix(HeadRows rows, std::int64_t first_row, std::int64_t he
 
 template <class T>
 void add_multiple(T* total, const T* terms, T factor, std::int64_t count) {
-  for (const Part<T> part : Parts<T>{count})
+  for (const Part<T> part : Parts<T>{count}) {
     part.store(total, mul_add(part.load(terms), factor, part.load(total)));
+  }
 }
 
 template <class T>
@@ -201,8 +202,9 @@ class HeadWorker {
     for (std::int64_t row = 0; row < rows_; ++row) {
       if (scales_first_) scale_and_add_biases(row);
       const Range keys = visible_keys(problem_, sequence_, tile.queries.begin + row);
-      if (keys.begin > tile.keys.begin)
+      if (keys.begin > tile.keys.begin) {
         std::fill_n(&scores_[row * stride_], keys.begin - tile.keys.begin, -infinity<T>);
+      }
       ends_[row] = keys.end - tile.keys.begin;
     }
     if (problem_.dropout > 0 && rows_ > 0) draw_keeps();
@@ -230,8 +232,9 @@ class HeadWorker {
 
   void scale_and_add_biases(std::int64_t row) const {
     T* scores = &scores_[row * stride_];
-    for (const Part<T> part : Parts<T>{seen_})
+    for (const Part<T> part : Parts<T>{seen_}) {
       store(scores + part.offset, part.load(scores) * problem_.scale);
+    }
     if (problem_.bias != nullptr && seen_ > 0) add_bias(scores, *problem_.bias, row);
     if (problem_.key_bias != nullptr) {
       add_terms(scores, static_cast<const T*>(problem_.key_bias) + first_key_ + tile_.keys.begin);
@@ -270,8 +273,9 @@ class HeadWorker {
     PerQuery sums;
     for (std::int64_t row = 0; row < rows_; ++row) {
       V most = std::numeric_limits<T>::lowest();
-      for (const Part<T> part : Parts<T>{ends_[row]})
+      for (const Part<T> part : Parts<T>{ends_[row]}) {
         most = larger(most, scores_at(&scores_[row * stride_], part));
+      }
       peaks[row] = largest_of(most);
     }
     for (std::int64_t row = 0; row < rows_; ++row) {

@@ -22,8 +22,9 @@ constexpr double negligible = 50;
 template <class T>
 T subtract_largest(T* scores, std::int64_t count) {
   Lanes<T> largest = -infinity<T>;
-  for (const Part<T> part : Parts<T>{count})
+  for (const Part<T> part : Parts<T>{count}) {
     largest = larger(largest, part.padded(part.load(scores), largest));
+  }
   const T most = largest_of(largest) == -infinity<T> ? 0 : largest_of(largest);
   for (const Part<T> part : Parts<T>{count}) part.store(scores, part.load(scores) - most);
   return most;
@@ -78,8 +79,9 @@ class Chain {
       T* source = sources + n * tags_;
       T* arrival = arrivals + n * tags_;
       const double total = line_sum(marginal, tags_);
-      for (const Part<T> part : Parts<T>{tags_})
+      for (const Part<T> part : Parts<T>{tags_}) {
         part.store(marginal, part.load(marginal) / (total == 0 ? 1 : total));
+      }
       if (n == tokens.begin) {
         std::fill_n(source, tags_, 0);
         std::fill_n(arrival, tags_, 0);
@@ -196,8 +198,9 @@ void differentiate(Kernels& kernels, const Crf& problem, const CrfGradients& gra
                     .a = {.data = sources.data(), .row_stride = 1, .column_stride = tags},
                     .b = {.data = arrivals.data(), .row_stride = tags},
                     .out = {.data = of_moves, .row_stride = tags}});
-    for (const Part<T> part : Parts<T>{tags * tags})
+    for (const Part<T> part : Parts<T>{tags * tags}) {
       part.store(of_moves, part.load(of_moves) * part.load(chain.odds()));
+    }
   }
   const std::int64_t* path = problem.tags;
   for (std::int64_t b = 0; b < count; ++b) {
@@ -228,15 +231,17 @@ void viterbi(const Crf& problem, Range tokens, std::int64_t* path) {
     subtract_largest(earlier, tags);
     for (const Part<T> part : Parts<T>{tags}) {
       Lanes<T> most = -infinity<T>;
-      for (std::int64_t i = 0; i < tags; ++i)
+      for (std::int64_t i = 0; i < tags; ++i) {
         most = larger(most, part.load(transitions + i * tags) + earlier[i]);
+      }
       part.store(earlier + tags, part.load(earlier + tags) + most);
     }
   }
   for (std::int64_t n = tokens.end - 1; n >= tokens.begin; --n) {
     T* scores = &best[(n - tokens.begin) * tags];
-    for (std::int64_t i = 0; n + 1 < tokens.end && i < tags; ++i)
+    for (std::int64_t i = 0; n + 1 < tokens.end && i < tags; ++i) {
       scores[i] += transitions[i * tags + path[n + 1]];
+    }
     path[n] = std::max_element(scores, scores + tags) - scores;
   }
 }

@@ -34,8 +34,9 @@ class Lattice {
         states_(5 * (width_ + lanes)),
         shares_(2 * width_ * (problem.slopes != nullptr ? frames.size() + 1 : 1)) {
     std::fill_n(states_.data(), 5 * (width_ + lanes), log_of_impossible);
-    for (std::int64_t s = 0; s < width_; ++s)
+    for (std::int64_t s = 0; s < width_; ++s) {
       repeats_[s] = s > 0 && s < length_ && labels_[s] == labels_[s - 1];
+    }
   }
 
   double forward() const {

@@ -97,8 +97,9 @@ VectorKernels& kernels() {
 }
 
 LineKernel Kernels::line_kernel(FormulaId formula, DType dtype) {
-  if (is_floating_point(dtype))
+  if (is_floating_point(dtype)) {
     return dtype == DType::float32 ? float_kernels[formula] : double_kernels[formula];
+  }
   return dtype == DType::int64 ? integer_kernels[formula] : boolean_kernels[formula];
 }
 

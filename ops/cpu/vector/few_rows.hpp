@@ -120,13 +120,15 @@ class FewRowsByColumns {
   static WEFT_INLINE void write_distant(const Gemm<T>& gemm, std::int64_t top, std::int64_t first,
                                         std::int64_t spacing, Prefetch next) {
     if constexpr (Rows > 1) {
-      if (next_height(gemm.rows - top) < Rows)
+      if (next_height(gemm.rows - top) < Rows) {
         return write_distant<Rows - 1>(gemm, top, first, spacing, next);
+      }
     }
     Columns columns;
 #pragma GCC unroll 4
-    for (int c = 0; c < tile_width; ++c)
+    for (int c = 0; c < tile_width; ++c) {
       columns[c] = gemm.b.data + (first + c * spacing) * gemm.b.column_stride;
+    }
     const std::array<V, Rows> merged = dots<Rows>(gemm, top, columns, next);
 #pragma GCC unroll 8
     for (int r = 0; r < Rows; ++r) {
@@ -241,8 +243,9 @@ class FewRowsByRows {
     for (std::int64_t left = 0; left < columns; left += panel_width<T>) {
       const std::int64_t ahead = left + lookahead < columns ? lookahead : lookahead - columns + next;
 #pragma GCC unroll 16
-      for (int k = 0; k < Depth; ++k)
+      for (int k = 0; k < Depth; ++k) {
         prefetch_row(panel.b.data + k * panel.b.row_stride + ahead, panel_width<T>);
+      }
       multiply_tiles<PlainTerms, tile_rows, tile_vectors>(panel, 0);
       panel.b.data += panel_width<T>;
       panel.out += panel_width<T>;

@@ -71,8 +71,9 @@ class FlashDecoding {
         : copy_(are_neighbours(count, row_of) ? 0 : count * width),
           matrix_{row_in(table, row_of(0)), table.stride} {
       if (copy_.data() == nullptr) return;
-      for (std::int64_t i = 0; i < count; ++i)
+      for (std::int64_t i = 0; i < count; ++i) {
         std::copy_n(row_in(table, row_of(i)), width, &copy_[i * width]);
+      }
       matrix_ = {copy_.data(), width};
     }
 
@@ -168,8 +169,9 @@ class FlashDecoding {
       for (const Part<T> part : Parts<T>{problem_.key_width}) {
         const V factor = part.load(query);
 #pragma GCC unroll 4
-        for (int i = 0; i < together; ++i)
+        for (int i = 0; i < together; ++i) {
           sums[i] = mul_add(factor, part.load(keys[first + i] + column), sums[i]);
+        }
       }
       return merge_sums<T, together>([&](int i) WEFT_INLINE_LAMBDA { return sums[i]; });
     });
@@ -198,16 +200,18 @@ class FlashDecoding {
       std::array<V, 4> sums{0, 0, 0, 0};
       for (std::size_t row = 0; row < rows.size(); ++row) {
 #pragma GCC unroll 4
-        for (int i = 0; i < 4; ++i)
+        for (int i = 0; i < 4; ++i) {
           sums[i] = mul_add(load(rows[row] + column + done + i * lanes), weights[row], sums[i]);
+        }
       }
 #pragma GCC unroll 4
       for (int i = 0; i < 4; ++i) store(total + done + i * lanes, load(total + done + i * lanes) + sums[i]);
     }
     for (const Part<T> part : Parts<T>{problem_.value_width, done}) {
       V sum = part.load(total);
-      for (std::size_t row = 0; row < rows.size(); ++row)
+      for (std::size_t row = 0; row < rows.size(); ++row) {
         sum = mul_add(part.load(rows[row] + column), weights[row], sum);
+      }
       part.store(total, sum);
     }
   }
@@ -225,8 +229,9 @@ class FlashDecoding {
       statistics[0] = total[0];
       statistics[1] = total[1] == 0 ? 0 : 1 / total[1];
       T* context = static_cast<T*>(problem_.context) + place * problem_.value_width;
-      for (const Part<T> part : Parts<T>{problem_.value_width})
+      for (const Part<T> part : Parts<T>{problem_.value_width}) {
         part.store(context, part.load(total + 2) * statistics[1]);
+      }
     }
   }
 

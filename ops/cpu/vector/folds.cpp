@@ -26,8 +26,9 @@ WEFT_INLINE T fold_line(const T* x, std::int64_t width) {
     total = combined<F>(total, combined<F>(combined<F>(load(at), load(at + lanes)),
                                            combined<F>(load(at + 2 * lanes), load(at + 3 * lanes))));
   }
-  for (const Part<T> part : Parts<T>{width, done})
+  for (const Part<T> part : Parts<T>{width, done}) {
     total = combined<F>(total, part.padded(part.load(x), neutral));
+  }
 
   if constexpr (F == Fold::prod) {
     std::array<T, lanes> factors;
@@ -78,8 +79,9 @@ void fold_each_column(T* out, const T* in, Rows rows, std::int64_t stride) {
       const std::int64_t bottom = std::min(rows.count, top + rows_at_once);
       for (const Part<T> part : Parts<T>{rows.width}) {
         Lanes<T> total = part.load(out);
-        for (std::int64_t row = top; row < bottom; ++row)
+        for (std::int64_t row = top; row < bottom; ++row) {
           total = combined<F>(total, part.load(in + row * stride));
+        }
         part.store(out, total);
       }
     }

@@ -117,8 +117,9 @@ void multiply_blocked(const Gemm<T>& gemm) {
   }
   // One deep pass is quicker than two that add up, but the copy of a has room for only so much.
   const std::int64_t deepest = gemm.a.column_stride == 1 ? 2 * block_depth : block_depth;
-  if (gemm.depth <= deepest && packed_size<T>(gemm.depth, gemm.columns) <= block_size<T>)
+  if (gemm.depth <= deepest && packed_size<T>(gemm.depth, gemm.columns) <= block_size<T>) {
     return multiply_block(gemm);
+  }
 
   const std::int64_t depth_blocks = divide_up(gemm.depth, block_depth);
   const std::int64_t most_columns = block_size<T> / divide_up(gemm.depth, depth_blocks);

@@ -79,8 +79,9 @@ constexpr std::int64_t most_pairs = 128;
   alignas(64) std::array<float, amx::most_rows * most_pairs> by_rows;
   for (std::int64_t top = 0; top < block.rows; top += amx::most_rows) {
     const Gemm<float> part = block.only_rows({top, std::min(block.rows, top + amx::most_rows)});
-    if (block.a.column_stride != 1)
+    if (block.a.column_stride != 1) {
       copy_transposing(by_rows.data(), most_pairs, part.a, part.rows, part.depth);
+    }
     amx::multiply({.rows = part.rows,
                    .panels = part.columns / amx::panel_width,
                    .depth = part.depth,

@@ -39,8 +39,9 @@ void scan_strip(const LinearScan& problem, const ScanStrip strip) {
     const T* b = static_cast<const T*>(problem.b) + row;
     T* h = static_cast<T*>(problem.h) + row;
 #pragma omp simd
-    for (std::int64_t j = 0; j < strip.columns; ++j)
+    for (std::int64_t j = 0; j < strip.columns; ++j) {
       h[j] = a[j] * (previous != nullptr ? previous[j] : 0) + b[j];
+    }
     previous = h;
   }
 }

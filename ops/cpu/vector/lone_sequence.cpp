@@ -159,8 +159,9 @@ void run_lone_sequence(const Recurrence& layer, const RecurrenceResults& results
     const FlushSubnormals flush;
     with_float_type(layer.dtype, [&]<class T>(T) {
       const auto run = layer.cell == Cell::lstm ? run_direction<Cell::lstm, T> : run_direction<Cell::gru, T>;
-      for (std::int64_t direction = directions.begin; direction < directions.end; ++direction)
+      for (std::int64_t direction = directions.begin; direction < directions.end; ++direction) {
         run(layer, direction, results);
+      }
     });
   });
 }

@@ -68,8 +68,9 @@ void multiply_by_partial_sums(const Gemm<T>& gemm, std::int64_t tasks) {
     Panels<T>::multiply(partial(task));
   });
   parallel_for(gemm.rows, 4 * gemm.columns * tasks, [&](Range rows) {
-    for (std::int64_t task = 1; task < tasks; ++task)
+    for (std::int64_t task = 1; task < tasks; ++task) {
       Panels<T>::add(gemm.only_rows(rows), partial(task).only_rows(rows));
+    }
   });
 }
 

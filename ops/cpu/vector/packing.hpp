@@ -92,16 +92,18 @@ WEFT_INLINE void copy_into_tiles(T* tiles, const Gemm<T> block, std::int64_t row
     }
     if (block.row_sums == nullptr) continue;
 #pragma GCC unroll 6
-    for (const Part<T> part : Parts<T>{rows})
+    for (const Part<T> part : Parts<T>{rows}) {
       store(&sums[part.offset], load(&sums[part.offset]) + part.load(column));
+    }
   }
   if (block.row_sums != nullptr) add_line(block.row_sums, sums.data(), rows);
 
   for (std::int64_t top = in_full_tiles, height = tile_rows; top < rows; top += height) {
     while (!starts_with_tile(height, rows - top)) --height;
     for (std::int64_t k = 0; k < block.depth; ++k) {
-      for (std::int64_t r = 0; r < height; ++r)
+      for (std::int64_t r = 0; r < height; ++r) {
         tiles[top * block.depth + k * height + r] = *block.a.from(top + r, k).data;
+      }
     }
   }
 }

@@ -20,8 +20,9 @@ constexpr std::int64_t keeps_at_once = philox::keeps_per_block;
 
 void draw_keeps(RandomState state, std::uint64_t first_block, std::uint32_t threshold, bool* out) {
   const philox::Bits bits = philox::block(state, first_block);
-  for (int element = 0; element < keeps_at_once; ++element)
+  for (int element = 0; element < keeps_at_once; ++element) {
     out[element] = philox::keep(bits, element, threshold);
+  }
 }
 
 void draw_batch(RandomState state, std::uint64_t first_block, std::int64_t count, Batch& batch) {
@@ -188,8 +189,9 @@ HWY_AFTER_NAMESPACE();
 namespace weft::detail::cpu::WEFT_TARGET {
 
 void Kernels::draw(const Draw& draw, DType dtype, std::int64_t first, std::int64_t count, void* out) {
-  if (draw.distribution == Distribution::keep)
+  if (draw.distribution == Distribution::keep) {
     return fill_keep_mask(draw, first, count, static_cast<bool*>(out));
+  }
   fill_numbers(draw, dtype, first, count, out);
 }
 

@@ -117,8 +117,9 @@ struct GateRow {
   // Of the token that lies some rows further on.
   WEFT_INLINE void prefetch(Part<T> part, std::int64_t count, std::int64_t rows) const {
 #pragma GCC unroll 4
-    for (std::int64_t gate = 0; gate < count; ++gate)
+    for (std::int64_t gate = 0; gate < count; ++gate) {
       __builtin_prefetch(data + part.offset + (rows * count + gate) * stride);
+    }
   }
   WEFT_INLINE void store(Part<T> part, const LstmGates<Lanes<T>>& values) const {
     part.store(data, values.input);
@@ -177,8 +178,9 @@ WEFT_INLINE void step_lstm(const Token<T> token, const GateRow<T> from_hidden, T
     part.store(token.memory, previous_c);
     token.prefetch_next(part, gate_count(Cell::lstm));
   }
-  for (std::int64_t i = 0; i < token.hidden; i += lane_count<T>)
+  for (std::int64_t i = 0; i < token.hidden; i += lane_count<T>) {
     store(h + i, load(h + i) * squash(load(c + i)));
+  }
 }
 
 // `update` and `candidate` are rows to work in.

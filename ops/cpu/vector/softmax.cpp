@@ -61,8 +61,9 @@ void softmax_rows(T* y, const T* x, std::int64_t rows, std::int64_t width, bool 
       T* out = y + i * width;
       if (log) {
         const T rest = std::log(sums[i]);
-        for (const Part<T> part : Parts<T>{width})
+        for (const Part<T> part : Parts<T>{width}) {
           part.store(out, part.load(x + i * width) - peaks[i] - rest);
+        }
       } else {
         for (const Part<T> part : Parts<T>{width}) part.store(out, part.load(out) * (1 / sums[i]));
       }
@@ -74,8 +75,9 @@ template <class T>
 void softmax_backward_row(T* dx, const T* dy, const T* y, std::int64_t width, bool log) {
   if (log) {
     const Lanes<T> sum = line_sum(dy, width);
-    for (const Part<T> part : Parts<T>{width})
+    for (const Part<T> part : Parts<T>{width}) {
       part.store(dx, part.load(dy) - exp_of_negative(part.load(y)) * sum);
+    }
     return;
   }
   const Lanes<T> sum = sum_over<T>(width, [&](Part<T> part) { return part.load(dy) * part.load(y); });

@@ -21,8 +21,9 @@ class TinyProducts {
  public:
   static bool takes(const Gemm<T>& gemm) {
     const bool is_bare = gemm.bias == nullptr && !gemm.accumulate && gemm.row_sums == nullptr;
-    if (gemm.b.column_stride != 1 && gemm.columns > 1 && std::max(gemm.columns, gemm.depth) > most_gathered)
+    if (gemm.b.column_stride != 1 && gemm.columns > 1 && std::max(gemm.columns, gemm.depth) > most_gathered) {
       return false;
+    }
     return is_bare && gemm.depth > 0 && gemm.depth <= most_depth &&
            gemm.rows * divide_up(gemm.columns, lane_count<T>) <= 8;
   }
@@ -40,8 +41,9 @@ class TinyProducts {
       for (const Part<T> part : Parts<T>{first.columns}) {
         std::array<Lanes<T>, Depth> b_rows;
 #pragma GCC unroll 8
-        for (int k = 0; k < Depth; ++k)
+        for (int k = 0; k < Depth; ++k) {
           b_rows[k] = load_strided(part, b + k * first.b.row_stride, first.b.column_stride);
+        }
         for (std::int64_t row = 0; row < first.rows; ++row) {
           const T* factors = a + row * first.a.row_stride;
           Lanes<T> sum = 0;

@@ -95,8 +95,9 @@ Tensor attend_by(const AttentionOptions& options, AttentionPlan plan, const Tens
   if (options.key_padding_mask.defined()) add_key_padding(plan, options.key_padding_mask, query);
   if (plan.query_mask.defined()) positions[2] = plan.query_mask.impl().width;
   if (plan.key_mask.defined()) positions[3] = plan.key_mask.impl().width;
-  if (options.attn_mask.defined())
+  if (options.attn_mask.defined()) {
     plan.bias = converted_like(checked_bias(options.attn_mask, positions), query);
+  }
 
   const bool indexes_in_a_graph =
       plan.key_rows != nullptr && is_tracked({query, key, value, plan.bias, plan.key_bias});
@@ -222,8 +223,9 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
                            .key_heads = leading.key_heads};
   Tensor context = attend_by(options, plan, queries.data(), keys.data(), packed_by(dropped, v).data());
   if (query_mask.defined()) context = padded_rows(context, query_mask.impl(), true);
-  if (options.weights != nullptr)
+  if (options.weights != nullptr) {
     *options.weights = reshape(*options.weights, leading.followed_by(q.size(1), k.size(1)));
+  }
   return leading.split_heads(context, q.size(1), value.size(-1));
 }
 

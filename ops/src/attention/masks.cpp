@@ -107,8 +107,9 @@ Tensor PaddingMask::clear_unusable_queries(const Tensor& query, const Tensor& ke
         query.shape(), key.shape());
   check_fits(key.size(0), key.size(1), "key_padding_mask of key");
   const std::int64_t tokens = padding_->layout.tokens();
-  if (query.size(0) != key.size(0) || query.size(1) != key.size(1) || tokens == key.size(0) * key.size(1))
+  if (query.size(0) != key.size(0) || query.size(1) != key.size(1) || tokens == key.size(0) * key.size(1)) {
     return query;
+  }
 
   const double limit = query.dtype() == DType::float32 ? 1e34 : 1e304;
   const auto is_usable = [limit](const Tensor& x) {

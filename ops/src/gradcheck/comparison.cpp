@@ -118,8 +118,9 @@ class Comparison {
     std::vector<std::pair<BackwardMode, Values>> others;  // those that do not follow from the plain gradient
     for (std::size_t i = 1; i < modes_.size(); ++i) {
       Values other = values_in(gradients_[i]);
-      if (finding_.cause.empty() && !are_alike(plain, other, options_.rtol))
+      if (finding_.cause.empty() && !are_alike(plain, other, options_.rtol)) {
         finding_.cause = cause_of_difference(modes_[i]);
+      }
       if (!are_alike(plain, other, enough_for_element)) others.emplace_back(modes_[i], std::move(other));
     }
 

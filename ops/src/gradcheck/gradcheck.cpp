@@ -105,8 +105,9 @@ class Check {
     try {
       results = task_.function(inputs_).tensors;
     } catch (const Error& error) {
-      if (!sandbox_.has_widened() || std::string_view(error.what()).find("float32") == std::string::npos)
+      if (!sandbox_.has_widened() || std::string_view(error.what()).find("float32") == std::string::npos) {
         throw;
+      }
       throw Error(
           fmt::format("{}\nA gradient check runs in float64. Pass it every floating tensor that the "
                       "function uses, in the list of inputs or as a member of the model, and name no "
@@ -282,8 +283,9 @@ GradcheckReport run_gradcheck(const GradcheckTask& task) {
   checks::check(task.order == 1 || task.order == 2, "expected an order of 1 or 2, but got {}", task.order);
   GradcheckReport report = detail::gradient_check::Check(task).run(true);
   for (const auto& [name, parameter] : task.parameters) {
-    if (parameter.defined() && !parameter.requires_grad())
+    if (parameter.defined() && !parameter.requires_grad()) {
       report.lines.push_back({name, parameter.shape(), "frozen, so not checked"});
+    }
   }
   return report;
 }

@@ -52,8 +52,9 @@ void Subject::settle_at_side(int side) {
       variables_[i]->settle_at_original();
       continue;
     }
-    for (double& x : point_[i])
+    for (double& x : point_[i]) {
       x += side * (x < 0 ? -1 : 1) * side_distance * draws.magnitude() * step_scale_at(x);
+    }
     variables_[i]->settle_at(point_[i]);
   }
 }

@@ -98,8 +98,9 @@ struct FusedCrossEntropy {
     if (is_tracked({weight})) return {};
     statistics = allocate_like(logits, {logits.size(0) + 1});
     Tensor loss = allocate_like(logits, reduction == Reduction::none ? target.shape() : Shape{});
-    if (!kernels.cross_entropy(problem(compact(logits), compact(target), compact(weight)), data_of(loss)))
+    if (!kernels.cross_entropy(problem(compact(logits), compact(target), compact(weight)), data_of(loss))) {
       return {};
+    }
     return loss;
   }
 

@@ -217,8 +217,9 @@ void adam_update_(const std::vector<AdamUpdate>& updates) {
   UpdatePlan<formula::AdamUpdate, AdamStep> plan(&FusedKernels::adam, updates.size());
   for (const AdamUpdate& update : updates) {
     check_non_negative(update.eps, "eps");
-    for (const double beta : update.betas)
+    for (const double beta : update.betas) {
       check(beta >= 0 && beta < 1, "expected betas in [0, 1), but got {}", beta);
+    }
     plan.add({update.lr, update.betas[0], update.betas[1], update.eps, update.weight_decay,
               update.decoupled_weight_decay},
              update.parameter, update.gradient,

@@ -88,8 +88,9 @@ void Frame::move_to(const SubBatch& part, std::int64_t time) {
   }
   for (const auto& [ring, first, turn_bytes] : rings_) {
     addresses_[ring.buffer] = first + time % ring.depth * turn_bytes;
-    if (ring.follower != no_buffer)
+    if (ring.follower != no_buffer) {
       addresses_[ring.follower] = first + (time + ring.depth - 1) % ring.depth * turn_bytes;
+    }
   }
 }
 

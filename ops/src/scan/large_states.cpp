@@ -70,8 +70,9 @@ StepSizes::StepSizes(const Recording& step) {
 std::int64_t rows_that_fit_cache(const Trace& trace, const StepSizes& sizes) {
   std::int64_t row_bytes = 0;
   for (const Buffer& buffer : trace.buffers) {
-    if (buffer.kind == Buffer::Kind::per_row && buffer.row_bytes >= sizes.large_row_bytes)
+    if (buffer.kind == Buffer::Kind::per_row && buffer.row_bytes >= sizes.large_row_bytes) {
       row_bytes += buffer.row_bytes;
+    }
   }
   if (row_bytes == 0) return INT64_MAX;
   return std::max<std::int64_t>(1, std::max(cache_bytes, 4 * sizes.weight_bytes) / row_bytes);
@@ -112,8 +113,9 @@ Recomputation::Recomputation(Trace& trace, const std::vector<Carry>& all_states,
     for (const std::size_t k : writers.of(id)) {
       is_repeated[k] = true;
       for (const KernelCall::Binding& binding : trace.in_loop[k].bindings) {
-        if (binding.buffer != no_buffer && binding.view >= trace.in_loop[k].outputs)
+        if (binding.buffer != no_buffer && binding.view >= trace.in_loop[k].outputs) {
           needed.push_back(binding.buffer);
+        }
       }
     }
   }

@@ -228,8 +228,9 @@ std::optional<ByteRange> bytes_added_to(const Recording& recording, const Kernel
   const View& part = call.views[0];
   const std::int64_t row_bytes = recording.buffer(buffer).bytes / recording.rows;
   const std::int64_t element = element_size(part.dtype);
-  if (call.views[1].data != part.data || part.shape.empty() || part.strides[0] * element != row_bytes)
+  if (call.views[1].data != part.data || part.shape.empty() || part.strides[0] * element != row_bytes) {
     return std::nullopt;
+  }
   ByteRange bytes(recording.offset_of(call, 0), recording.offset_of(call, 0) + element);
   for (std::int64_t dim = 1; dim < part.shape.size(); ++dim) {
     bytes.second += (part.shape[dim] - 1) * part.strides[dim] * element;
@@ -248,8 +249,9 @@ void merge_term(Recording& recording, const Users& users, std::size_t k) {
   KernelCall& term = recording.calls[maker];
   const bool makes_it =
       term.name == "map" && term.buffers[0] == sum.buffers[2] && recording.is_whole(term, 0);
-  if (!makes_it || term.views[0].shape != sum.views[0].shape || sum.views[2].shape != sum.views[0].shape)
+  if (!makes_it || term.views[0].shape != sum.views[0].shape || sum.views[2].shape != sum.views[0].shape) {
     return;
+  }
   if (!lies_in_order(term.views[0]) || users.only_taker(maker) != k) return;
   term.views[0] = sum.views[0];
   term.buffers[0] = sum.buffers[0];

@@ -248,8 +248,9 @@ void Recorder::linear_scan_backward(const LinearScan& problem, const LinearScanG
 bool Recorder::attention(const Attention& problem) {
   // Keys that all rows share would leave a gradient for each token, to be summed after the loop.
   auto is_shared = [&](HeadRows rows) { return recording_.find(rows.data) == no_buffer; };
-  if (!is_repeatable(problem, recording_.rows) || is_shared(problem.key) || is_shared(problem.value))
+  if (!is_repeatable(problem, recording_.rows) || is_shared(problem.key) || is_shared(problem.value)) {
     return false;
+  }
   pool::Vector<View> views;
   append_arrays(views, problem);
   auto kernel = [&cpu = cpu_, problem](const View* given) {

@@ -148,8 +148,9 @@ void RecordedStep::drop_constant_states(const Tensors& initial) {
   for (std::size_t known = 0; known != constant.size();) {
     known = constant.size();
     for (std::size_t i = 0; i < states.size(); ++i) {
-      if (varies(1 + i))
+      if (varies(1 + i)) {
         std::erase_if(constant, [&](const auto& node) { return node.get() == states[i].get(); });
+      }
     }
   }
   for (std::size_t i = 0; i < outputs.size(); ++i) {
@@ -207,8 +208,9 @@ void record_first_step(PlainLoop& loop, Recording& recording) {
   for (const Tensor& state : loop.state()) recording.add_input(state);
   Recorder recorder(recording, RowValues::real);
   loop.call_step();
-  if (recording.obstacle.empty())
+  if (recording.obstacle.empty()) {
     add_step_results(recorder, recording, loop.last_result(), loop.tokens().size());
+  }
 }
 
 }  // namespace weft::detail::loops

@@ -39,8 +39,9 @@ struct Program {
 std::vector<Ring> rings_for(const Replay& replay) {
   std::vector<Ring> rings;
   if (replay.time == Time::backward) {
-    for (const Carry state : replay.recomputation.states)
+    for (const Carry state : replay.recomputation.states) {
       rings.push_back({state.out, segment_steps + 1, state.in});
+    }
     for (const BufferId id : replay.recomputation.read) rings.push_back({id, segment_steps});
   }
   auto is_passing = [&](BufferId id) {
@@ -75,8 +76,9 @@ class ThreadLoops {
     for (std::int64_t i = 0; i < steps; ++i) {
       const std::int64_t time = is_forward ? i : steps - 1 - i;
       const auto [rows, first_number, tokens_before] = part.steps[time];
-      if (!recomputation_.calls.empty() && (i == 0 || (time + 1) % segment_steps == 0))
+      if (!recomputation_.calls.empty() && (i == 0 || (time + 1) % segment_steps == 0)) {
         recompute_up_to(part, time);
+      }
       frame_.move_to(part, time);
       carry_states(part, rows_before, rows);
       if (is_forward && time % segment_steps == 0) copy_checkpoints(part, time);
@@ -86,8 +88,9 @@ class ThreadLoops {
       for (const Port& tokens : replay_.tokens) {
         if (tokens.out != no_buffer) write(tokens, frame_.at(tokens.out), numbers_ + first_number, 0, rows);
       }
-      for (std::size_t k = 0; k < last_states_.size(); ++k)
+      for (std::size_t k = 0; k < last_states_.size(); ++k) {
         last_states_[k] = frame_.at(replay_.states[k].out);
+      }
       rows_before = rows;
     }
     carry_states(part, rows_before, 0);

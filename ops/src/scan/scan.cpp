@@ -83,10 +83,11 @@ ScanResult detail::scan_several(const MultiScanFunction& step, const std::vector
 ScanResult scan(const ScanFunction& step, const PackedSequence& input,
                 const std::vector<Tensor>& initial_state, const ScanOptions& options) {
   MultiScanFunction of_one;
-  if (step)
+  if (step) {
     of_one = [&](const loops::Tensors& tokens, const loops::Tensors& state) {
       return step(tokens[0], state);
     };
+  }
   return scan_several(of_one, {input}, initial_state, options);
 }
 

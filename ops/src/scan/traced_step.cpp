@@ -53,8 +53,9 @@ class Examination {
     // Ops take shortcuts on a single row, or without gradients, which do not tell against the step.
     if (!is_like_first) {
       if (auto difference = first_other_op(recording, first)) return difference;
-      if (auto difference = first_difference(first, probe(first.rows, StepNumber::first).recording))
+      if (auto difference = first_difference(first, probe(first.rows, StepNumber::first).recording)) {
         return difference;
+      }
     }
     // The first step has the most rows and the last the fewest, so a branch on their number shows in one.
     return first_other_op(recording, probe(inputs_.layout.batch_sizes().back()).recording);

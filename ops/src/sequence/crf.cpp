@@ -121,8 +121,9 @@ struct FusedCrf {
     sums = allocate_like(emissions);
     Tensor result = allocate_like(emissions, {layout.size()});
     if (!kernels.crf(problem_of(layout, emissions, compact(transitions), tags, scores, sums),
-                     data_of(result)))
+                     data_of(result))) {
       return {};
+    }
     return result;
   }
 

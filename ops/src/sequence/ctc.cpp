@@ -164,8 +164,9 @@ class PrefixBeamSearch {
 
   std::vector<std::int64_t> best() const {
     std::vector<std::int64_t> labels;
-    for (Prefix at = beams_.front().prefix; at.label >= 0; at = prefixes_[at.shorter])
+    for (Prefix at = beams_.front().prefix; at.label >= 0; at = prefixes_[at.shorter]) {
       labels.push_back(at.label);
+    }
     return {labels.rbegin(), labels.rend()};
   }
 
@@ -187,8 +188,9 @@ std::vector<std::int64_t> likeliest_spelling(const Tensor& log_probs, const CTCD
   const std::vector<double> values = log_probs.to_vector<double>();
   const std::int64_t classes = log_probs.size(1);
   PrefixBeamSearch search(options);
-  for (std::int64_t t = 0; t < log_probs.size(0); ++t)
+  for (std::int64_t t = 0; t < log_probs.size(0); ++t) {
     search.read(std::span(values).subspan(t * classes, classes));
+  }
   return search.best();
 }
 

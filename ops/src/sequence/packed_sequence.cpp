@@ -81,8 +81,9 @@ Tensor rows_in(const std::vector<Tensor>& sources, const std::vector<RowSlice>& 
   std::vector<std::int64_t> rows;
   rows.reserve(total);
   for (const RowSlice& part : slices) {
-    for (std::int64_t i = 0; i < part.count; ++i)
+    for (std::int64_t i = 0; i < part.count; ++i) {
       rows.push_back(starts[part.source] + part.first + i * part.step);
+    }
   }
   return rows_at(sources.size() == 1 ? sources[0] : cat(sources), rows);
 }

@@ -125,8 +125,9 @@ Tensors checkpoint(Recomputed function, const Tensors& inputs, const Tensors& pa
   if (sources.empty()) return outputs;
   for (const Tensor& output : outputs) rerun.results.emplace_back(output.detach());
   for (const Ref<Node>& source : sources) {
-    if (source->grad_owner != nullptr)
+    if (source->grad_owner != nullptr) {
       rerun.parameters.emplace_back(Tensor(Ref<TensorImpl>::share(*source->grad_owner)));
+    }
   }
   const auto node = Ref<MultiOutputNode>::make(outputs, std::move(rerun));
   node->inputs.assign(sources.begin(), sources.end());
@@ -142,8 +143,9 @@ Tensors checkpoint(Recomputed function, const Tensors& inputs, const Tensors& pa
 Tensor checkpoint(std::function<Tensor(const Tensors&)> function, const Tensors& inputs,
                   const Tensors& parameters) {
   Recomputed listed;
-  if (function)
+  if (function) {
     listed = [function = std::move(function)](const Tensors& in) { return Tensors{function(in)}; };
+  }
   return checkpoint(std::move(listed), inputs, parameters).front();
 }
 

@@ -159,8 +159,9 @@ Tensor tensor(const NestedList& values, const TensorOptions& options) {
   DType dtype = numbers.empty() ? DType::float32 : DType::boolean;
   for (const Scalar& number : numbers) dtype = promote(dtype, number.dtype());
   const ResolvedOptions resolved(options, dtype);
-  if (!is_floating_point(dtype))
+  if (!is_floating_point(dtype)) {
     return resolved.finish(uploaded_as<std::int64_t>(numbers, shape, resolved.device));
+  }
   return from_host_values(uploaded_as<double>(numbers, shape, resolved.device), resolved);
 }
 

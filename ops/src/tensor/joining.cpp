@@ -117,8 +117,9 @@ Tensor cat(const std::vector<Tensor>& tensors, StrictInt dim) {
 
   Tensor result = allocate(shape, dtype, first.device());
   for (std::size_t i = 0; i < tensors.size(); ++i) {
-    if (const auto& place = places[i])
+    if (const auto& place = places[i]) {
       backend_of(result).copy(view_of((*place)(result)), view_of(tensors[i]));
+    }
   }
   return record(std::move(result), pool::Vector<Operand>(tensors.begin(), tensors.end()),
                 Repeatable{[places = std::move(places)](Backward& back) {
