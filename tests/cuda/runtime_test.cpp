@@ -32,9 +32,8 @@ emulator::Counts counts_of_step(std::int64_t longest) {
   const Tensor targets = randint(tags, {longest + 5});
   emulator::Counts counts;
   for (int step = 0; step < 5; ++step) {
-    counts = counts_of([&] {
-      (void)train_step(model, optimizer, batch.with_data(to(batch.data(), gpu)), to(targets, gpu));
-    });
+    counts = counts_of(
+        [&] { train_step(model, optimizer, batch.with_data(to(batch.data(), gpu)), to(targets, gpu)); });
     gpu.synchronize();
   }
   return counts;
@@ -145,7 +144,7 @@ TEST_CASE("decoding with a cache never waits") {
   nn::KVCache cache;
   const Tensor token = randn({1, 2, 8}, {.device = cuda_device()});
   const auto decode = [&] {
-    for (int step = 0; step < 9; ++step) (void)model(token, {.is_causal = true, .cache = &cache});
+    for (int step = 0; step < 9; ++step) model(token, {.is_causal = true, .cache = &cache});
   };
   CHECK(counts_of(decode).waits == 0);
 }

@@ -68,7 +68,7 @@ TEST_CASE("packed prompts of unequal length continue a token at a time") {
   std::vector<Tensor> texts{randn({3, 8}), randn({0, 8}), randn({6, 8})};
 
   nn::KVCache cache;
-  (void)model(positions(pack_sequence(texts), {.cache = &cache}), {.is_causal = true, .cache = &cache});
+  model(positions(pack_sequence(texts), {.cache = &cache}), {.is_causal = true, .cache = &cache});
   const nn::TransformerEncoder moved = std::move(model);
   for (int step = 0; step < 8; ++step) {
     const Tensor next = randn({1, 3, 8});
@@ -123,7 +123,7 @@ TEST_CASE("a cache refuses to cut a graph, and a refusal leaves it as it was") {
   CHECK(cache.lengths().empty());
 
   const NoGrad no_grad;
-  (void)decoder(slice(x, 0, 0, 2), memory, options);
+  decoder(slice(x, 0, 0, 2), memory, options);
   CHECK_THROWS_WITH(decoder(last, slice(memory, 0, 1), options), mentions("other lengths"));
   CHECK_THROWS_WITH(decoder(slice(last, 1, 1), slice(memory, 1, 1), options),
                     mentions("the cache's 2 sequences"));

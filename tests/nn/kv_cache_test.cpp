@@ -22,10 +22,10 @@ TEST_CASE("a cache's memory follows the real tokens, also when sequences are rep
   const PackedSequence step(zeros({256, 2, 32}), Lengths(256, 1));
   const PeakGrowth peak;
   nn::KVCache cache;
-  (void)cache.attend(0, step, keys, keys, {.window = 1});
-  (void)cache.attend(0, step, step, step, {.window = 1});
+  cache.attend(0, step, keys, keys, {.window = 1});
+  cache.attend(0, step, step, step, {.window = 1});
   cache.reorder(zeros({256}, {.dtype = DType::int64}));
-  (void)cache.attend(0, step, step, step, {.window = 1});
+  cache.attend(0, step, step, step, {.window = 1});
   CHECK(cache.lengths() == Lengths(256, 4098));
   CHECK(peak.megabytes() < 100);  // a place for every sequence at every step would be 537 MB
 }
@@ -36,7 +36,7 @@ TEST_CASE("padded sequences share one attention mask") {
   const Tensor padding = arange(1024) < unsqueeze(arange(64) * 16, 1);
   const AttentionMask mask = AttentionMask::from_bias(zeros({1024, 1024}));
   const PeakGrowth peak;
-  (void)layer(x, {.attn_mask = mask, .key_padding_mask = PaddingMask(padding)});
+  layer(x, {.attn_mask = mask, .key_padding_mask = PaddingMask(padding)});
   layer.self_attn(x, x, x,
                   {.key_padding_mask = PaddingMask(where(padding, -INFINITY, 0.5)), .attn_mask = mask});
   CHECK(peak.megabytes() < 100);  // one for each sequence would be 268 MB
@@ -77,7 +77,7 @@ TEST_CASE("a cache follows its sequences through any appending, reordering, trun
       cache.truncate(kept);
     } else if (round % 5 == 0) {
       abandoned = std::exchange(cache, cache.clone());
-      (void)abandoned.attend(7, query, fresh, fresh, options);
+      abandoned.attend(7, query, fresh, fresh, options);
     }
   }
 }
@@ -97,8 +97,8 @@ TEST_CASE("a cache copies a constant number of rows for each token, and none to 
   nn::KVCache cache;
   std::int64_t by_cache = 0;
   for (int t = 0; t < 100; ++t) {
-    by_cache += written_by([&] { (void)cache.attend(0, none, token, token); });
-    by_cache -= written_by([&] { (void)cache.attend(0, none, none, none); });
+    by_cache += written_by([&] { cache.attend(0, none, token, token); });
+    by_cache -= written_by([&] { cache.attend(0, none, none, none); });
   }
   CHECK(by_cache < 100 * 2 * 64 * 8);
   const Tensor parents = tensor({0, 0, 0});
@@ -122,7 +122,7 @@ TEST_CASE("a decoder's memory follows a reordering, given as it first came or re
                    {.memory_key_padding_mask = PaddingMask(mask), .tgt_is_causal = true, .cache = cache});
   };
   nn::KVCache cache;
-  (void)run(first, memory, padding, &cache);
+  run(first, memory, padding, &cache);
   cache.reorder(tensor({1, 1, 0}));
   nn::KVCache fork = cache.clone();
   const Tensor expected =
@@ -136,7 +136,7 @@ TEST_CASE("a cache refuses what does not continue it, and stays as it was") {
   nn::KVCache cache;
   CHECK_THROWS_WITH(cache.attend(0, x, x, x, {.window = 0}), mentions("window"));
   CHECK(cache.lengths().empty());
-  (void)cache.attend(0, x, x, x);
+  cache.attend(0, x, x, x);
   CHECK_THROWS_WITH(cache.attend(0, x, x.with_data(ones({3, 1, 4})), x), mentions("key of shape [3, 2, 4]"));
   CHECK_THROWS_WITH(cache.attend(0, x, x, {x.data(), {2, 1}}), mentions("lengths"));
   CHECK_THROWS_WITH(cache.attend(0, {x.data(), {3}}, x, x), mentions("the cache's 2 sequences"));
@@ -164,7 +164,7 @@ TEST_CASE("sequences share a mask only where their queries stand at the same key
   };
   const auto biased = [](const Tensor& bias) { return AttentionOptions{AttentionMask::from_bias(bias)}; };
   nn::KVCache cache;
-  (void)cache.attend(0, prompts, prompts, prompts, biased(zeros({5, 5})));
+  cache.attend(0, prompts, prompts, prompts, biased(zeros({5, 5})));
   for (const Tensor& shared : {alibi(6), zeros({1, 6}), zeros({1, 1, 6})}) {
     CHECK_THROWS_WITH(cache.attend(0, step, step, step, biased(shared)), mentions("a row for each sequence"));
   }
@@ -250,7 +250,7 @@ TEST_CASE("a slot that is used twice in a step is refused") {
   const PackedSequence none(ones({0, 1, 2}), {0});
   nn::KVCache cache;
   const auto run = [&](const Lengths& slots) {
-    for (const std::int64_t slot : slots) (void)cache.attend(slot, token, token, token);
+    for (const std::int64_t slot : slots) cache.attend(slot, token, token, token);
   };
   for (const Lengths& step : {Lengths{0, 0, 1}, Lengths{0, 1, 1}, Lengths{0, 1, 0, 2}, Lengths{0, 1, 0, 0}}) {
     cache.clear();
@@ -262,7 +262,7 @@ TEST_CASE("a slot that is used twice in a step is refused") {
   run({0, 1, 2, 0, 1, 2});
   for (int step = 0; step < 3; ++step) {
     run({0});
-    (void)cache.attend(0, token, none, none);
+    cache.attend(0, token, none, none);
     CHECK_THROWS_WITH(nn::RotaryPositions(2)(token, {.cache = &cache}), mentions("before the first layer"));
     run({1, 2});
   }
@@ -270,7 +270,7 @@ TEST_CASE("a slot that is used twice in a step is refused") {
   cache.clear();
   for (int step = 0; step < 3; ++step) {
     run({0, 1});
-    (void)cache.attend(2, none, none, none);
+    cache.attend(2, none, none, none);
   }
   CHECK(cache.lengths() == Lengths{3});
 }
@@ -314,7 +314,7 @@ TEST_CASE("a call that needs a freed key is refused") {
   const PackedSequence prompts = slice_steps(all, 0, -2);
   const PackedSequence last = slice_steps(all, -2);
   nn::KVCache cache;
-  (void)cache.attend(0, prompts, prompts, prompts);
+  cache.attend(0, prompts, prompts, prompts);
   CHECK_THROWS_WITH(cache.keep_last(-1), mentions("at least 0"));
   cache.keep_last(3);
   CHECK_THROWS_WITH(cache.attend(0, last, last, last), mentions("keep_last"));

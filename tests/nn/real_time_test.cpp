@@ -76,7 +76,7 @@ TEST_CASE("blocks of sizes that it has seen make a thread neither allocate nor l
   while (steps == 0) std::this_thread::yield();
 
   std::vector<float> samples(30'000, 0.5F);
-  auto process = [&](std::int64_t size) { (void)effect(borrow(samples.data(), {1, size})); };
+  auto process = [&](std::int64_t size) { effect(borrow(samples.data(), {1, size})); };
   const std::array<std::int64_t, 6> sizes{30'000, 1, 4096, 16, 333, 64};
   const std::int64_t locks_at_first = locks;
   for (int round = 0; round < 2; ++round) {

@@ -144,7 +144,7 @@ struct Trial {
     std::string message = "no refusal";
     std::string opening = names_op ? fmt::format("{}: ", row.name) : "";
     try {
-      (void)run(made);
+      run(made);
       opening.clear();
       device.synchronize();
     } catch (const Error& error) {
