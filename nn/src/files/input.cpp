@@ -11,7 +11,7 @@
 
 namespace weft::detail {
 
-Input::Input(const std::filesystem::path& path) : name_(utf8_of(path)) {
+InputFile::InputFile(const std::filesystem::path& path) : name_(utf8_of(path)) {
   // Asked first, as opening a pipe would wait for a writer.
   std::error_code error;
   const bool is_regular = std::filesystem::is_regular_file(path, error);
@@ -22,9 +22,10 @@ Input::Input(const std::filesystem::path& path) : name_(utf8_of(path)) {
   size_ = file_.tellg();
 }
 
-Input::Input(std::span<const std::byte> memory) : name_("<memory>"), size_(memory.size()), memory_(memory) {}
+InputFile::InputFile(std::span<const std::byte> memory)
+    : name_("<memory>"), size_(memory.size()), memory_(memory) {}
 
-void Input::read(std::uint64_t offset, void* destination, std::size_t bytes) const {
+void InputFile::read(std::uint64_t offset, void* destination, std::size_t bytes) const {
   check(offset <= size_ && bytes <= size_ - offset, "'{}' is cut off at {} bytes", name_, size_);
   if (!file_.is_open()) {
     std::ranges::copy(memory_.subspan(offset, bytes), static_cast<std::byte*>(destination));
@@ -38,7 +39,7 @@ void Input::read(std::uint64_t offset, void* destination, std::size_t bytes) con
 
 namespace {
 
-std::string first_bytes(const Input& file, std::uint64_t count) {
+std::string first_bytes(const InputFile& file, std::uint64_t count) {
   std::string bytes(std::min(file.size(), count), '\0');
   file.read(0, bytes.data(), bytes.size());
   return bytes;
@@ -46,14 +47,14 @@ std::string first_bytes(const Input& file, std::uint64_t count) {
 
 // The first letter after any spaces and byte order mark. Zero for a file that is not text, such as a
 // safetensors file: the length of its header has zero bytes.
-char first_letter(const Input& file) {
+char first_letter(const InputFile& file) {
   const std::string start = first_bytes(file, 256);
   const std::size_t first = start.find_first_not_of(" \t\r\n\xEF\xBB\xBF");
   const bool is_text = start.size() > 1 && start.find('\0') == std::string::npos;
   return is_text && first != std::string::npos ? start[first] : '\0';
 }
 
-const char* description_of(const Input& file) {
+const char* description_of(const InputFile& file) {
   const std::string start = first_bytes(file, 256);
   if (start.starts_with("version https://git-lfs")) {
     return "a Git LFS pointer, not the weights; fetch them with `git lfs pull`";
@@ -85,7 +86,7 @@ const char* description_of(const Input& file) {
 
 }  // namespace
 
-std::map<std::string, std::vector<std::string>> read_shard_index(const Input& file) {
+std::map<std::string, std::vector<std::string>> read_shard_index(const InputFile& file) {
   if (first_letter(file) != '{' || file.size() > max_header_bytes) return {};
   using Json = nlohmann::json;
   // Nothing but the map is kept, so that other JSON files, such as a tokenizer's, cost no memory.
@@ -109,7 +110,7 @@ std::map<std::string, std::vector<std::string>> read_shard_index(const Input& fi
   return shards;
 }
 
-void refuse_other_formats(const Input& file) {
+void refuse_other_formats(const InputFile& file) {
   if (const char* description = description_of(file)) refuse("'{}' is {}", file.name(), description);
 }
 

@@ -11,10 +11,10 @@
 namespace weft::detail {
 
 // The bytes of a weight file, on the disk or in the caller's memory.
-class Input {
+class InputFile {
  public:
-  explicit Input(const std::filesystem::path& path);
-  explicit Input(std::span<const std::byte> memory);
+  explicit InputFile(const std::filesystem::path& path);
+  explicit InputFile(std::span<const std::byte> memory);
 
   const std::string& name() const { return name_; }
   std::uint64_t size() const { return size_; }
@@ -30,9 +30,9 @@ class Input {
 // A file that is not safetensors is the index of a model's shards, or a mistake.
 
 // The names of the tensors in each shard, by its file name. Empty for a file that is no such index.
-std::map<std::string, std::vector<std::string>> read_shard_index(const Input& file);
+std::map<std::string, std::vector<std::string>> read_shard_index(const InputFile& file);
 
 // Refuses, by name, the kinds of file that people mistake for weights.
-void refuse_other_formats(const Input& file);
+void refuse_other_formats(const InputFile& file);
 
 }  // namespace weft::detail

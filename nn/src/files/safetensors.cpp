@@ -44,7 +44,7 @@ struct BrainFloat {
 
 // Converts through a small buffer, so that the narrow form of a tensor is never held whole.
 template <class Stored, class Loaded>
-void read_as(const Input& file, std::uint64_t offset, const View& out) {
+void read_as(const InputFile& file, std::uint64_t offset, const View& out) {
   if constexpr (std::same_as<Stored, Loaded>) {
     file.read(offset, out.data, out.numel * sizeof(Stored));
   } else {
@@ -63,7 +63,7 @@ struct Encoding {
   std::string_view name;
   std::uint64_t bytes;
   DType dtype;
-  void (*read)(const Input&, std::uint64_t offset, const View& out);
+  void (*read)(const InputFile&, std::uint64_t offset, const View& out);
 };
 
 template <class Stored, class Loaded>
@@ -94,7 +94,7 @@ const Encoding* find_encoding(std::string_view name) {
   return nullptr;
 }
 
-std::uint64_t read_header_length(const Input& file) {
+std::uint64_t read_header_length(const InputFile& file) {
   std::uint64_t length = UINT64_MAX;
   if (file.size() >= length_bytes) file.read(0, &length, length_bytes);
   if (length > std::min(max_header_bytes, file.size() - length_bytes)) refuse_other_formats(file);
@@ -186,12 +186,12 @@ void write_image(const FileImage& image, const std::function<void(const void*, s
 }  // namespace
 
 SafetensorsReader::SafetensorsReader(const std::filesystem::path& path) {
-  Input file(path);
+  InputFile file(path);
   const auto index = read_shard_index(file);
   if (index.empty()) header_ = add_shard(std::move(file));
   for (const auto& [file_name, names] : index) {
     const std::u8string in_utf8(file_name.begin(), file_name.end());
-    Header shard = add_shard(Input(path.parent_path() / in_utf8));
+    Header shard = add_shard(InputFile(path.parent_path() / in_utf8));
     header_.metadata.merge(shard.metadata);
     for (const std::string& name : names) {
       check(shard.tensors.contains(name), "expected '{:.200}' in '{}', as the index says, but it is missing",
@@ -202,10 +202,10 @@ SafetensorsReader::SafetensorsReader(const std::filesystem::path& path) {
 }
 
 SafetensorsReader::SafetensorsReader(std::span<const std::byte> memory) {
-  header_ = add_shard(Input(memory));
+  header_ = add_shard(InputFile(memory));
 }
 
-Header SafetensorsReader::add_shard(Input file) {
+Header SafetensorsReader::add_shard(InputFile file) {
   std::string text(read_header_length(file), '\0');
   file.read(length_bytes, text.data(), text.size());
   const std::uint64_t data_start = length_bytes + text.size();

@@ -29,11 +29,11 @@ class SafetensorsReader {
 
  private:
   struct Shard {
-    Input file;
+    InputFile file;
     std::uint64_t data_start;
   };
 
-  Header add_shard(Input file);
+  Header add_shard(InputFile file);
 
   std::vector<Shard> shards_;
   Header header_;
