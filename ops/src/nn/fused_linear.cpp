@@ -80,7 +80,7 @@ struct FusedLinear {
     const Tensor biases = compact(bias);
     const Product product =
         product_of(before_tail, input.plain(), weights.transposed(), {.bias = data_of(biases)});
-    // In a loop, a weight that stays laid out gains more than the fusion does.
+    // In a loop, a prepacked weight gains more than the fusion does.
     if (WeightCache::current() != nullptr && WeightCache::suits(product)) return {};
 
     if (dropout_p > 0) keep = allocate(result.shape(), DType::boolean, x.device());

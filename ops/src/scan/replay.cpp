@@ -177,7 +177,7 @@ class ThreadLoops {
   const std::int64_t* numbers_;
   std::int64_t draws_;  // in each step
   Program step_;
-  Program recomputation_;                      // recomputes
+  Program recomputation_;
   std::vector<const std::byte*> last_states_;  // where the last step left each state
 };
 
