@@ -57,6 +57,14 @@ TEST_CASE("each packed signal has the frames that it has alone") {
   }
 }
 
+TEST_CASE("a long signal's frames are the spectra of its windows") {
+  const Tensor signals = randn({2, 20'000});
+  const Tensor expected = rfft(unfold(signals, 1, 256, 16));
+  const StftOptions options{.hop_length = 16, .center = false};
+  CHECK(distance(transpose(stft(signals, 256, options), 1, 2), expected) < 1e-4);
+  CHECK(distance(stft(pack_sequence(unbind(signals)), 256, options).data(), flatten(expected, 0, 1)) < 1e-4);
+}
+
 TEST_CASE("the magnitude of silence has a gradient of 0") {
   const Tensor silence = zeros({64}, {.requires_grad = true});
   CHECK(equal(grad(sum(norm(stft(silence, 16), 2, -1)), {silence})[0], zeros({64})));

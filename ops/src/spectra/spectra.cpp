@@ -60,7 +60,7 @@ class Framing {
         options.window.defined() ? options.window : filled({width}, 1, x.dtype(), x.device());
     check_same_device(x, window);
     check(window.shape() == Shape{width},
-          "expected a window of shape [{}], but got {}; set win_length for one that is shorter than n_fft",
+          "expected a window of shape [{}], but got {}; win_length gives its length, which is at most n_fft",
           width, window.shape());
     const std::int64_t before = (size_ - width) / 2;
     window_ = pad(to(window, x.dtype()), {before, size_ - width - before});
@@ -78,14 +78,22 @@ class Framing {
     return unfold(padded, -1, size_, hop_);
   }
 
-  // [..., n_fft] gives [..., 2], with the bins at `dim`.
-  Tensor spectra(const Tensor& frames, std::int64_t dim) const {
-    const Tensor columns = contiguous(with_dim_moved(frames, frames.dim() - 1, 0));
+  // [..., frames, n_fft] gives [..., 2], with the bins at `bins_dim` and the frames at `frames_dim`.
+  Tensor spectra(const Tensor& frames, std::int64_t bins_dim, std::int64_t frames_dim) const {
+    // A long signal goes piece by piece, so that the steps of the transform stay in cache.
+    constexpr std::int64_t piece_samples = 1 << 18;
+    const std::int64_t samples_at_once = std::max<std::int64_t>(without_dim(frames.shape(), -2).numel(), 1);
     Shape upright(std::vector<std::int64_t>(frames.dim(), 1));
     upright[0] = size_;
-    const Tensor result = with_dim_moved(spectra_along_first(columns * reshape(window_, upright)), 0, dim);
-    return scaled_for(FftNorm::forward, result, options_.normalized ? FftNorm::ortho : FftNorm::backward,
-                      size_);
+    std::vector<Tensor> pieces =
+        split(frames, std::max<std::int64_t>(piece_samples / samples_at_once, 64), -2);
+    for (Tensor& piece : pieces) {
+      const Tensor columns =
+          contiguous(with_dim_moved(piece, piece.dim() - 1, 0)) * reshape(window_, upright);
+      piece = with_dim_moved(spectra_along_first(columns), 0, bins_dim);
+    }
+    const Tensor result = cat(pieces, frames_dim);
+    return options_.normalized ? result / std::sqrt(static_cast<double>(size_)) : result;
   }
 
  private:
@@ -159,9 +167,9 @@ Tensor stft(const Tensor& x, StrictInt n_fft, const StftOptions& options) {
   const Op op("stft");
   const Framing framing(x, n_fft, options);
   check(x.dim() > 0 && x.size(-1) >= framing.least_length(),
-        "expected signals [..., L] of at least {} samples, but got shape {}", framing.least_length(),
-        x.shape());
-  return framing.spectra(framing.frames(x), x.dim() - 1);
+        "expected signals [..., L] of at least {} samples, but got shape {}; the samples go in the last dim",
+        framing.least_length(), x.shape());
+  return framing.spectra(framing.frames(x), x.dim() - 1, x.dim());
 }
 
 PackedSequence stft(const PackedSequence& x, StrictInt n_fft, const StftOptions& options) {
@@ -177,7 +185,7 @@ PackedSequence stft(const PackedSequence& x, StrictInt n_fft, const StftOptions&
     frames.push_back(framing.frames(signal));
     counts.push_back(frames.back().size(0));
   }
-  return {framing.spectra(cat(frames), 1), std::move(counts)};
+  return {framing.spectra(cat(frames), 1, 0), std::move(counts)};
 }
 
 Tensor melscale_fbanks(StrictInt n_freqs, double f_min, double f_max, StrictInt n_mels, StrictInt sample_rate,
