@@ -94,6 +94,13 @@ TEST_CASE("bad scales and poor conditioning are not taken for singularity") {
 
 TEST_CASE("solve_triangular must be told which triangle to read") {
   CHECK_THROWS_WITH(linalg::solve_triangular(eye(2), eye(2), {}), mentions(".upper"));
+  const Tensor full = tensor({{2.0, 1.0}, {1.0, 2.0}});
+  CHECK_THROWS_WITH(linalg::solve_triangular(tril(full), eye(2), {.upper = true}), mentions("change .upper"));
+  CHECK_THROWS_WITH(linalg::solve_triangular(triu(full), eye(2), {.upper = false}),
+                    mentions("change .upper"));
+  for (const Tensor& a : {full, triu(full), eye(2), stack({tril(full), full})}) {
+    CHECK(distance(matmul(triu(a), linalg::solve_triangular(a, a, {.upper = true})), a) < 1e-6);
+  }
 }
 
 TEST_CASE("a matrix that many right-hand sides share is not repeated, nor is its gradient") {

@@ -21,7 +21,7 @@ struct SolveOptions {
 };
 
 /// The x for which `a x = b`. b is [..., N, K]; or it holds vectors, if it is [N] or has a's shape without
-/// the last dim. A matrix that is singular, or within rounding of that, is refused.
+/// the last dim. A singular matrix is refused.
 [[nodiscard]] Tensor solve(const Tensor& a, const Tensor& b, const SolveOptions& options = {});
 
 struct SolveTriangularOptions {

@@ -32,8 +32,8 @@ void check_square(const Tensor& a) {
 Tensor checked_columns(const Tensor& a, const Tensor& b, bool left) {
   check_like(b, a, "b");
   check(b.dim() >= 2 && b.size(left ? -2 : -1) == a.size(-1),
-        "expected b of shape {} for a of shape {}, but got {}; unsqueeze makes a matrix of a vector",
-        left ? "[..., N, K]" : "[..., K, N]", a.shape(), b.shape());
+        "expected b of shape {} for a of shape {}, but got {}; unsqueeze(b, {}) makes matrices of vectors",
+        left ? "[..., N, K]" : "[..., K, N]", a.shape(), b.shape(), left ? -1 : -2);
   return left ? b : transposed(b);
 }
 
@@ -65,6 +65,16 @@ void check_symmetric(const Tensor& a, const Tensor& symmetric_part) {
   const Tensor scales = sqrt(tolerance * abs(diagonals(a)));
   refuse_faulty(any(abs(a - symmetric_part) > unsqueeze(scales, -1) * unsqueeze(scales, -2), -1), "symmetric",
                 "average it with its transpose");
+}
+
+// The other triangle may hold anything. But if it alone holds something, the wrong one was named.
+void check_triangle_is_meant(const Tensor& a, bool upper) {
+  auto is_empty = [&](bool above) { return !any(above ? triu(a, 1) : tril(a, -1)).item<bool>(); };
+  check(
+      is_traced(a) || !is_empty(upper) || is_empty(!upper),
+      "expected {} triangular matrices, but only their other triangle is filled; change .upper, or divide by "
+      "the diagonal if that is meant",
+      upper ? "upper" : "lower");
 }
 
 // The functions below check nothing, so that they serve each other's derivatives too.
@@ -138,7 +148,10 @@ Tensor solve_triangular(const Tensor& a, const Tensor& b, const SolveTriangularO
   check_square(a);
   if (!options.upper) refuse("expected the option .upper, which says which triangle of a to read");
   const Tensor columns = checked_columns(a, b, options.left);
-  if (!options.unitriangular) refuse_faulty(diagonals(a) == 0, "nonsingular", "its diagonal holds a 0");
+  if (!options.unitriangular) {
+    refuse_faulty(diagonals(a) == 0, "nonsingular", "its diagonal holds a 0");
+    check_triangle_is_meant(a.detach(), *options.upper);
+  }
   if (options.left) return triangular_solution(a, {*options.upper, options.unitriangular}, columns);
   return contiguous(
       transposed(triangular_solution(transposed(a), {!*options.upper, options.unitriangular}, columns)));

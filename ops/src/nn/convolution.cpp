@@ -42,6 +42,11 @@ WindowOptions checked_windows(const Tensor& x, std::int64_t channels, const Tens
 Windows windows_of(const Tensor& x, const Tensor& weight, const Tensor& bias,
                    const Conv1dFuncOptions& options) {
   check(x.dim() == 2 || x.dim() == 3, "expected x of shape [N, in, L] or [in, L], but got {}", x.shape());
+  if (weight.dim() == 3 && options.groups == 1) {
+    check(x.size(-2) == weight.size(1) || x.size(-1) != weight.size(1),
+          "expected the channels before the steps, as in [N, in, L], but got {}; transpose the last two dims",
+          x.shape());
+  }
   return {checked_windows(x, x.size(-2), weight, bias, options), x.dim() == 3 ? x.size(0) : 1, x.size(-1)};
 }
 

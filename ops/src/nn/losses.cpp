@@ -101,6 +101,8 @@ Tensor binary_cross_entropy(const Tensor& probabilities, const Tensor& target,
   check_floating(target, "the target");
   check_shape(target, probabilities.shape(), "a target");
   auto is_probability = [](const Tensor& x) { return logical_and(x >= 0, x <= 1); };
+  check_all(logical_not(isnan(probabilities)),
+            "expected probabilities, but got NaN; DetectAnomaly finds its source");
   check_all(is_probability(probabilities),
             "expected probabilities from 0 to 1; for logits, call binary_cross_entropy_with_logits");
   check_all(is_probability(target), "expected targets from 0 to 1");

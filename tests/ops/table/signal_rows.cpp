@@ -74,7 +74,8 @@ Rows time_rows() {
            {{{signal, weight, real({3})}, {}, {2, 0, 2, 1}},
             {{signal, real({2, 1, 3}), real({2})}, {}, {2, 0, 1, 2}}},
            Dtypes::floats,
-           {{{{signal, weight, none()}, {}, {1, 1, 1, 1}}, "no padding beside causal"}}},
+           {{{{signal, weight, none()}, {}, {1, 1, 1, 1}}, "no padding beside causal"},
+            {{{real({7, 2}), weight, none()}, {}, {1, 0, 1, 1}}, "transpose"}}},
           {"conv1d",
            [](const Call& c) {
              return conv1d(packed_signal(c), c[1], c[2],
