@@ -1,5 +1,8 @@
 #include <weft/nn/gradcheck.hpp>
 
+#include <algorithm>
+#include <tuple>
+
 namespace weft {
 
 namespace {
@@ -26,6 +29,29 @@ class KeptModes {
   std::vector<std::pair<nn::Module*, TrainingMode>> modes_;
 };
 
+// Undoes a `weight = pretrained + update` in the checked function, whose result is float64.
+class KeptParameters {
+ public:
+  explicit KeptParameters(const nn::Module& model) : model_(model), originals_(model.named_parameters()) {}
+  ~KeptParameters() {
+    for (const auto& [name, now] : model_.named_parameters()) {
+      const auto original = std::ranges::find(originals_, name, &nn::NamedTensors::value_type::first);
+      // Only the model and this list may hold it, or another's tensor would be overwritten.
+      if (original == originals_.end() || now.impl().count() != 2 || now.is_same(original->second)) continue;
+      const detail::TensorImpl& from = original->second.impl();
+      detail::TensorImpl& to = now.impl();
+      std::tie(to.view, to.backend, to.storage, to.node, to.record) =
+          std::tie(from.view, from.backend, from.storage, from.node, from.record);
+    }
+  }
+  KeptParameters(const KeptParameters&) = delete;
+  KeptParameters& operator=(const KeptParameters&) = delete;
+
+ private:
+  const nn::Module& model_;
+  nn::NamedTensors originals_;
+};
+
 GradcheckFunction ignoring_inputs(const GradcheckClosure& function) {
   if (!function) return {};
   return [&function](const std::vector<Tensor>& /*inputs*/) { return function(); };
@@ -34,6 +60,7 @@ GradcheckFunction ignoring_inputs(const GradcheckClosure& function) {
 GradcheckReport check_model(int order, const nn::Module& model, const GradcheckFunction& function,
                             const std::vector<Tensor>& inputs, const GradcheckOptions& options) {
   const KeptModes modes(const_cast<nn::Module&>(model));
+  const KeptParameters parameters(model);
   return run_gradcheck({.order = order,
                         .function = function,
                         .inputs = inputs,

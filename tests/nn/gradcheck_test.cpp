@@ -105,6 +105,19 @@ TEST_CASE("a buffer that the model reassigns is set back too") {
   CHECK((model.average.dtype() == DType::float32 && equal(model.average, full({3}, 0.25))));
 }
 
+TEST_CASE("a weight that the function assigns is set back too") {
+  nn::Linear model{2, 2};
+  model.requires_grad_(false);
+  const Tensor pretrained = model.weight;
+  auto adapted = [&](const Tensors& in) {
+    model.weight = pretrained + in[0];
+    return model(ones({2}));
+  };
+  CHECK(each_order()(model, adapted, {zeros({2, 2}, {.requires_grad = true})}));
+  CHECK((model.weight.dtype() == DType::float32 && equal(model.weight, pretrained)));
+  CHECK_FALSE(model(ones({2})).requires_grad());
+}
+
 TEST_CASE("a derivative that is 1 % off inside a model is traced to its op and to the layers before it") {
   const CheckOfOrder check = each_order();
   Tagger model;

@@ -1,10 +1,12 @@
 #include <weft/cross_entropy.hpp>
 #include <weft/dropout.hpp>
+#include <weft/losses.hpp>
 #include <weft/matmul.hpp>
 #include <weft/normalization.hpp>
 #include <weft/pooling.hpp>
 #include <weft/random.hpp>
 #include <weft/reductions.hpp>
+#include <weft/spectra.hpp>
 
 #include "tests/support/catch.hpp"
 #include "tests/support/planted.hpp"
@@ -215,6 +217,51 @@ TEST_CASE("kinks and ties pass, and the report says so") {
   CHECK(check(of_first(rectified), {at({1e-3, -1e-5, 1e-7, -1e-9, 1e-11, 1e-13, 1e-17})}));
 }
 
+TEST_CASE("a tie in the middle of an order is a kink, which excuses no fault") {
+  const CheckOfOrder check = each_order();
+  const Tensor x = ones({GENERATE(3, 4, 600)}, {.requires_grad = true});
+  for (const Unary& function : std::vector<Unary>{[](const Tensor& y) { return median(y); },
+                                                  [](const Tensor& y) { return quantile(y, 0.4); },
+                                                  [](const Tensor& y) { return sort(y).values[1]; }}) {
+    const GradcheckReport report = check(of_first(function), {x});
+    CHECK(report);
+    CHECK_THAT(printed(report), mentions("kink"));
+    CHECK_FALSE(
+        check([&](const Tensors& in) { return function(FaultySine(Fault::one_percent)(in[0])); }, {x}));
+  }
+}
+
+TEST_CASE("results that jump about hide no fault in the others") {
+  // Reflection makes the first frame's spectrum real, so rounding decides between phases of π and -π.
+  auto phases = [](const Tensor& x) {
+    const std::vector<Tensor> parts = unbind(stft(x, 32), -1);
+    return atan2(parts[1], parts[0]);
+  };
+  manual_seed(GENERATE(1, 2, 3));
+  const Tensor x = variable({100});
+  CHECK(gradcheck(of_first(phases), {x}));
+  CHECK_FALSE(gradcheck([&](const Tensors& in) { return phases(2 * in[0].detach() - in[0]); }, {x}));
+  auto all_jumping = [](const Tensors& in) { return sum(in[0] + floor(1e13 * in[0]) % 7); };
+  CHECK_THROWS_WITH(gradcheck(all_jumping, {x}), mentions("jumps about"));
+}
+
+TEST_CASE("a 0-d variable may meet a captured float32 array") {
+  const CheckOfOrder check = each_order();
+  const Tensor data = rand({GENERATE(50, 5000)});
+  for (const DType dtype : {DType::float32, DType::float64}) {
+    const Tensor scale = zeros({}, {.dtype = dtype, .requires_grad = true});
+    CHECK(check([&](const Tensors& in) { return sum(data * exp(in[0])); }, {scale}));
+  }
+  const Tensor scale = zeros({}, {.requires_grad = true});
+  CHECK_FALSE(
+      check([&](const Tensors& in) { return sum(data * FaultySine(Fault::one_percent)(in[0])); }, {scale}));
+}
+
+TEST_CASE("a refusal that the check's own steps cause says so") {
+  auto loss = [](const Tensors& in) { return binary_cross_entropy(in[0], ones_like(in[0])); };
+  CHECK_THROWS_WITH(gradcheck(loss, {at({0, 1, 0.5})}), mentions("from 0 to 1") && mentions("own steps"));
+}
+
 TEST_CASE("right derivatives pass at any scale") {
   const CheckOfOrder check = each_order();
   const std::vector<std::pair<Unary, std::vector<double>>> cases{
@@ -342,7 +389,7 @@ TEST_CASE("captured parameters are as they were, also after an error") {
   CHECK(gradgradcheck(model, {weight}));
 
   auto failing = [&] { return equal(weight, before) ? model() : throw Error("moved"); };
-  CHECK_THROWS_WITH(gradcheck(failing, {weight}), "moved");
+  CHECK_THROWS_WITH(gradcheck(failing, {weight}), mentions("moved\nThe gradient check's own steps"));
   CHECK(equal(weight, before));
   CHECK_FALSE(weight.grad().defined());
 }

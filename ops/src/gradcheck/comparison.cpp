@@ -38,6 +38,9 @@ constexpr double negligible_share = 1e-9;
 // are examined.
 constexpr int most_suspects = 4;
 
+// A result that scatters by this share of its size, within the shortest of moves, jumps about.
+constexpr double jumping_share = 1e-3;
+
 // A random sum of errors practically never exceeds this many times their root sum square.
 constexpr double random_sum_bound = 5;
 
@@ -83,22 +86,25 @@ std::size_t bisect(std::size_t count, double mismatch,
   return first;
 }
 
+// At the given point, a kink is noted and looked at later from both sides. Elsewhere it only widens the error
+// bar.
+enum class Point : std::uint8_t { given, nearby, near_trouble };  // trouble is a kink, or noise
+
 // The comparison at one point.
 class Comparison {
  public:
-  // `stops_at_kinks` is for the caller's own point, where a kink is noted and looked at later from both
-  // sides. At those sides a kink only widens the error bar.
   Comparison(Subject& subject, Values results, const std::vector<BackwardMode>& modes,
-             const GradcheckOptions& options, bool stops_at_kinks)
+             const GradcheckOptions& options, Point point)
       : subject_(subject),
         differences_(subject, std::move(results), options.eps),
         modes_(modes),
         options_(options),
-        stops_at_kinks_(stops_at_kinks) {
+        stops_at_kinks_(point == Point::given) {
     // Large results get small weights, or their rounding would drown the others.
     for (const double result : differences_.results()) {
       weights_.push_back(draws_.with_sign() / std::max(1.0, std::abs(result)));
     }
+    if (point == Point::near_trouble) pass_over_jumping_results();
 
     for (const BackwardMode mode : modes) gradients_.push_back(subject.gradients(weights_, mode));
     double largest = largest_magnitude(weights_);
@@ -113,7 +119,8 @@ class Comparison {
 
     finding_ = {.is_used = gradients_[0][variable].defined(),
                 .is_zero = !subject_.point(variable).empty(),
-                .by_element = by_element};
+                .by_element = by_element,
+                .is_noisy = has_jumping_results_};
     const Values plain = values_in(gradients_[0]);
     std::vector<std::pair<BackwardMode, Values>> others;  // those that do not follow from the plain gradient
     for (std::size_t i = 1; i < modes_.size(); ++i) {
@@ -143,6 +150,20 @@ class Comparison {
     double mismatch() const { return claimed - slope.value; }
     bool agrees(double slack = 0) const { return slope.admits(claimed, slack + backward_rounding * scale); }
   };
+
+  // Such as a phase that rounding throws between π and -π. Its noise would hide a fault in any other result.
+  void pass_over_jumping_results() {
+    const Values& noise = differences_.measured_noise();
+    for (std::size_t i = 0; i < weights_.size(); ++i) {
+      if (noise[i] * std::abs(weights_[i]) < jumping_share) continue;
+      weights_[i] = 0;
+      has_jumping_results_ = true;
+    }
+    const Op op("gradcheck");
+    check(!has_jumping_results_ || largest_magnitude(weights_) > 0,
+          "expected a result that is continuous near the given values, but all of it jumps about; give the "
+          "terms of a sum as separate results, so that those which jump can be passed over");
+  }
 
   bool has_failed() const { return finding_.has_failed(); }
   Direction along(std::span<const Direction::Term> terms) const { return {variable_, terms}; }
@@ -230,7 +251,7 @@ class Comparison {
       // Errors that are each lost in the noise can stand out together.
       if (attempt + 1 == most_suspects &&
           !reading->agrees(negligible_ + slack(reading->scale, terms.size()))) {
-        fail("along a random direction", *reading, 1, "randomly weighted outputs");
+        fail("along a random direction", *reading, 1, "randomly weighted outputs", weights_);
       }
       terms.erase(suspect);
     }
@@ -257,7 +278,7 @@ class Comparison {
     for (const double slope : slopes) norm.add(slope);
 
     if (!reading->agrees(slack(norm.value(), slopes.size()))) {
-      fail(describe_element(term.element), *reading, term.amount, "randomly weighted outputs");
+      fail(describe_element(term.element), *reading, term.amount, "randomly weighted outputs", weights_);
     }
     return true;
   }
@@ -279,7 +300,7 @@ class Comparison {
     const double tolerance = std::max(options_.atol, unseen) * std::abs(term.amount);
     if (!reading.agrees(tolerance + options_.rtol * std::abs(reading.slope.value))) {
       fail(describe_element(term.element), reading, term.amount,
-           subject_.describe_result(std::int64_t(result)));
+           subject_.describe_result(std::int64_t(result)), one_hot);
     }
     return true;
   }
@@ -292,7 +313,13 @@ class Comparison {
     return fmt::format("element {}", coordinates(element, subject_.variables()[variable_]->handle().shape()));
   }
 
-  void fail(const std::string& place, const Reading& reading, double amount, const std::string& result) {
+  // Unless a kink explains the mismatch of these weighted results.
+  void fail(const std::string& place, const Reading& reading, double amount, const std::string& result,
+            const Values& weights) {
+    if (stops_at_kinks_ && !differences_.slopes_add_up(variable_, weights)) {
+      finding_.has_kink = true;
+      return;
+    }
     const double claimed = reading.claimed / amount + 0.0;  // adding 0 turns -0 into 0
     const double measured = reading.slope.value / amount + 0.0;
     finding_.mismatch = std::abs(claimed - measured);
@@ -306,7 +333,8 @@ class Comparison {
   const GradcheckOptions& options_;
   bool stops_at_kinks_;
   Draws draws_;
-  Values weights_;  // 0 for an infinite result
+  Values weights_;  // 0 for a result that is infinite, or jumps about
+  bool has_jumping_results_ = false;
   double negligible_ = 0;
   std::vector<Tensors> gradients_;  // for each mode
 
@@ -332,8 +360,9 @@ bool look_at_side(int side, std::ptrdiff_t finite_results, Subject& subject,
   if (!results || count_finite(*results) != finite_results) return false;
 
   const bool any_kink = std::ranges::any_of(findings, &Finding::has_kink);
+  const bool any_noise = std::ranges::any_of(findings, &Finding::is_noisy);
   Comparison comparison(subject, std::move(*results), any_kink ? modes : std::vector{BackwardMode::plain},
-                        options, false);
+                        options, any_kink || any_noise ? Point::near_trouble : Point::nearby);
   for (std::size_t i = 0; i < findings.size(); ++i) {
     Finding& finding = findings[i];
     if (!is_due(finding)) continue;
@@ -356,7 +385,7 @@ std::vector<Finding> compare(Subject& subject, const std::vector<BackwardMode>& 
   const std::ptrdiff_t finite_results = count_finite(results);
   std::vector<Finding> findings;
   {
-    Comparison comparison(subject, std::move(results), modes, options, true);
+    Comparison comparison(subject, std::move(results), modes, options, Point::given);
     for (std::size_t i = 0; i < subject.variables().size(); ++i) {
       const bool is_small = subject.point(i).size() <= few_elements || elements_in_all <= few_elements_in_all;
       findings.push_back(comparison.examine(i, is_small));

@@ -75,6 +75,36 @@ Values Differences::slope_terms(const Direction& direction, const Values& weight
   return terms;
 }
 
+// What a kink adds is the same for any step, while noise grows as the step shrinks, and curvature falls.
+bool Differences::slopes_add_up(std::size_t variable, const Values& weights) {
+  constexpr int attempts = 4;
+  Draws draws;
+  for (int attempt = 0; attempt < attempts; ++attempt) {
+    std::array<std::vector<Direction::Term>, 3> directions;  // which cancel
+    for (std::int64_t element = 0; const double x : subject_.point(variable)) {
+      const double first = draws.with_sign() * step_scale_at(x);
+      const double second = draws.with_sign() * step_scale_at(x);
+      directions[0].push_back({element, first});
+      directions[1].push_back({element, second});
+      directions[2].push_back({element++, -first - second});
+    }
+    double size = 0;
+    auto excess_at = [&](double step) {
+      double excess = 0;
+      for (const auto& terms : directions) {
+        const Values parts = slope_terms({variable, terms}, weights, step);
+        const double slope = std::accumulate(parts.begin(), parts.end(), 0.0);
+        excess += slope;
+        size = std::max(size, std::abs(slope));
+      }
+      return excess;
+    };
+    const double excess = excess_at(1e-6);
+    if (std::abs(excess) > 1e-6 * size && std::abs(excess_at(1e-7) / excess - 1) < 0.01) return false;
+  }
+  return true;
+}
+
 // The results are subtracted before they are weighted, so that those which stay put add no rounding.
 Values Differences::changes(const Direction& direction, const Values& weights, double step) {
   std::vector<Subject::Moved> moves;
@@ -89,7 +119,6 @@ Values Differences::changes(const Direction& direction, const Values& weights, d
   return std::move(*moved);
 }
 
-// The standard error of each result.
 const Values& Differences::measured_noise() {
   if (noise_) return *noise_;
   Draws draws;

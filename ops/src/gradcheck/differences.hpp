@@ -44,9 +44,15 @@ class Differences {
   // Each weighted result's part of that slope, at one step.
   Values slope_terms(const Direction& direction, const Values& weights, double step);
 
+  // Whether slopes along two directions add up to the slope along their sum, as they do wherever there is a
+  // derivative. At a tie in a median they do not, though no one element shows a kink.
+  bool slopes_add_up(std::size_t variable, const Values& weights);
+
+  // The standard error of each result.
+  const Values& measured_noise();
+
  private:
   Values changes(const Direction& direction, const Values& weights, double step);
-  const Values& measured_noise();
   Values noise_in_window(Draws& draws);
 
   Subject& subject_;

@@ -21,7 +21,7 @@ constexpr double safety = 4;
 // A smooth function's best step has an error of at most this many times its noise.
 constexpr double smooth_error = 1e4;
 
-// A jump of up to this many times the hidden noise may be rounding, as to float32. A larger one is a real
+// A jump of up to this many times the noise of float64 may be rounding, as to float32. A larger one is a real
 // discontinuity.
 constexpr double largest_rounding_jump = 1e9;
 
@@ -72,7 +72,8 @@ class StepSearch {
     const auto moving = std::find_if_not(steps_.rbegin(), steps_.rend(), std::mem_fn(&Difference::is_flat));
     if (moving == steps_.rend()) return;
     const double jump = moving->step * (std::abs(moving->slope) + std::abs(moving->bend) / 2);
-    if (jump < largest_rounding_jump * question_.noise.hidden) noise_ = std::max(noise_, jump);
+    const double fine_noise = std::max(question_.noise.hidden, 8 * question_.noise.rounding);
+    if (jump < largest_rounding_jump * fine_noise) noise_ = std::max(noise_, jump);
   }
 
   bool confirms(const Slope& slope) const { return !slope.is_rough && slope.admits(question_.expected); }

@@ -100,7 +100,14 @@ std::optional<Values> Subject::try_values(const std::vector<Moved>& moves) {
 }
 
 void Subject::throw_refusal() const {
-  if (refusal_) std::rethrow_exception(refusal_);
+  try {
+    if (refusal_) std::rethrow_exception(refusal_);
+  } catch (const Error& error) {
+    throw Error(fmt::format(
+        "{}\nThe gradient check's own steps led there. Check at values that are not on the edge of "
+        "what the function accepts.",
+        error.what()));
+  }
 }
 
 Tensors Subject::gradients(const Values& weights, BackwardMode mode) {

@@ -24,6 +24,8 @@ DType promoted(Inputs operands) {
       numbers = promote(numbers, operand.number().dtype());
     }
   }
+  // A gradient check has widened its 0-d variables too, which a captured float32 array must not round again.
+  if (zero_dim == DType::float64 && this_thread.default_real_dtype == DType::float64) return zero_dim;
   return outranked(arrays, outranked(zero_dim, numbers));
 }
 
