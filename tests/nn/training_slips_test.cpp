@@ -133,6 +133,24 @@ TEST_CASE("an optimizer that can train nothing is refused") {
              mentions("requires_grad_()"));
 }
 
+TEST_CASE("an optimizer of frozen weights is refused, unless another one does the training") {
+  nn::Linear body{2, 2};
+  body.requires_grad_(false);
+  const Tensor adapter = zeros({2}, {.requires_grad = true});
+  auto loss = [&] { return sum(body(ones({2})) + adapter); };
+  optim::SGD of_body(body.parameters());
+  CHECK_THAT(second_step_refusal(of_body, loss), mentions("are frozen"));
+
+  optim::SGD for_later(body.parameters());
+  optim::SGD of_adapter({adapter});
+  for (int step = 0; step < 3; ++step) {
+    of_adapter.zero_grad();
+    loss().backward();
+    CHECK_NOTHROW(for_later.step());
+    of_adapter.step();
+  }
+}
+
 TEST_CASE("a weight that is assigned plain values trains, unless it was frozen by a call") {
   Net net;
   net.head.weight = ones({1, 3});

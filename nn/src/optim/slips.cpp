@@ -71,12 +71,19 @@ void SlipFinder::check_before_step(std::span<const ParameterGroup> groups) const
   if (!has_any_gradient && !has_missed_pass) return;
 
   bool has_idle_parameter = false;
+  bool is_all_frozen = true;
   for_each_parameter(groups, [&](const Tensor& parameter, std::size_t group) {
+    is_all_frozen = is_all_frozen && is_frozen(parameter);
     if (has_gradient(parameter) || is_frozen(parameter) || !idle_.contains(&record_of(parameter))) return;
     has_idle_parameter = true;
     check_idle(parameter, group);
   });
-  check(has_any_gradient || has_had_gradient_ || !has_missed_a_pass_ || !has_idle_parameter,
+  const bool has_never_trained = !has_any_gradient && !has_had_gradient_ && has_missed_a_pass_;
+  check(!has_never_trained || !is_all_frozen,
+        "expected a parameter to train, but all of this optimizer's are frozen, and backward has reached "
+        "only tensors "
+        "that no optimizer holds; name those in their model's members(), or give them to the optimizer");
+  check(!has_never_trained || !has_idle_parameter,
         "expected gradients for this optimizer's parameters, but backward has reached only tensors that no "
         "optimizer holds; make the optimizer from the parameters() of the model that computes the loss");
   for_each_unheld(groups, [&](const Ref<LeafRecord>& leaf) { check_unheld(*leaf); });
