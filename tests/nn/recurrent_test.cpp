@@ -276,6 +276,13 @@ TEST_CASE("a replaced weight of the wrong shape is named") {
                     mentions("weight_hh_l1") && mentions("[15, 5]") && mentions("[15, 4]"));
 }
 
+TEST_CASE("the top of a cell's state is its whole h") {
+  const nn::GRUCell cell{3, 4};
+  const RecurrentState state = recurrence_step(RecurrentMode::gru, randn({5, 3}), cell);
+  CHECK(equal(state.top(), state.h));
+  CHECK(equal(state.detach().top(), state.h));
+}
+
 TEST_CASE("a projection travels with its set of weights") {
   const nn::LSTM lstm(3, 6, {.num_layers = 2, .proj_size = 2});
   const Tensor x = randn({4, 2, 3});

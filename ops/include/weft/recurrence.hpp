@@ -18,6 +18,7 @@ struct RecurrentState {
   Tensor h{};                  ///< [L * D, B, P], or [L * D, P] for unbatched input
   Tensor c{};                  ///< the same but H wide, for an LSTM alone
   bool bidirectional = false;  ///< whether D is 2, which `top` must know
+  bool is_cell = false;        ///< whether it is one cell's, whose h and c have no dim of layers
 
   /// The last layer's h, its directions side by side: [B, D * P].
   Tensor top() const;

@@ -129,12 +129,15 @@ RecurrentResult<Tensor> run_layers(Cell cell, const Tensor& x, const TokenOrder&
 
 Tensor RecurrentState::top() const {
   const Op op("top");
+  if (is_cell) return h;
   return bidirectional ? cat({select(h, 0, -2), select(h, 0, -1)}, -1) : select(h, 0, -1);
 }
 
 RecurrentState RecurrentState::detach() const {
-  return {
-      .h = h.defined() ? h.detach() : h, .c = c.defined() ? c.detach() : c, .bidirectional = bidirectional};
+  return {.h = h.defined() ? h.detach() : h,
+          .c = c.defined() ? c.detach() : c,
+          .bidirectional = bidirectional,
+          .is_cell = is_cell};
 }
 
 RecurrentResult<Tensor> recurrence(RecurrentMode mode, const Tensor& x,
@@ -177,7 +180,7 @@ RecurrentState recurrence_step(RecurrentMode mode, const Tensor& x, const Recurr
                                        .c = state.c,
                                        .reset = {},
                                        .wants_output = false});
-  return {.h = std::move(next.h), .c = std::move(next.c)};
+  return {.h = std::move(next.h), .c = std::move(next.c), .is_cell = true};
 }
 
 }  // namespace weft
