@@ -32,7 +32,11 @@ void InputFile::read(std::uint64_t offset, void* destination, std::size_t bytes)
     return;
   }
   file_.seekg(static_cast<std::streamoff>(offset));
-  file_.read(static_cast<char*>(destination), static_cast<std::streamsize>(bytes));
+  constexpr std::size_t piece = 1 << 30;  // Windows reads less than 2 GiB at a time
+  for (std::size_t done = 0; done < bytes && file_; done += piece) {
+    file_.read(static_cast<char*>(destination) + done,
+               static_cast<std::streamsize>(std::min(piece, bytes - done)));
+  }
   check(!file_.eof(), "'{}' was cut off while it was being read", name_);
   if (!file_) refuse("cannot read '{}': {}", name_, std::generic_category().message(errno));
 }
