@@ -179,7 +179,7 @@ AttentionResult<PackedSequence> MultiheadAttention::context(
                          key.layout() != nullptr ? PaddingMask() : options.key_padding_mask);
   Tensor weights;
   const AttentionOptions how{.attn_mask = options.attn_mask,
-                             .dropout_p = is_training().rate(options_.dropout),
+                             .dropout_p = is_training().dropout_p(options_.dropout),
                              .is_causal = options.is_causal,
                              .key_padding_mask = options.key_padding_mask,
                              .enable_gqa = true,

@@ -113,7 +113,7 @@ RecurrenceOptions Recurrent::checked_options(const RecurrentCallOptions& call) c
   if (options_.proj_size > 0) {
     check_weight(weights[0].weight_hr, {options_.proj_size, hidden_size_}, "weight_hr_l0");
   }
-  return {.dropout = is_training().rate(options_.num_layers > 1 ? options_.dropout : 0),
+  return {.dropout = is_training().dropout_p(options_.num_layers > 1 ? options_.dropout : 0),
           .bidirectional = options_.bidirectional,
           .batch_first = options_.batch_first,
           .reset = call.reset};

@@ -30,7 +30,7 @@ void visit_settings(Members& visit, const TransformerLayerOptions& options) {
 class Residual {
  public:
   Residual(const TransformerLayerOptions& options, TrainingMode mode)
-      : options_(options), dropout_(mode.rate(options.dropout)) {}
+      : options_(options), dropout_(mode.dropout_p(options.dropout)) {}
 
   // x + dropout(last(branch(x))), with the norm before the branch or after the sum.
   template <class Branch>

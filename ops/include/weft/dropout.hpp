@@ -25,7 +25,7 @@ class TrainingMode {
   bool checked() const;
 
   /// A dropout probability: p while training, and otherwise 0.
-  double rate(double p) const { return p > 0 && checked() ? p : 0; }
+  double dropout_p(double p) const { return p > 0 && checked() ? p : 0; }
 
  private:
   bool training_;

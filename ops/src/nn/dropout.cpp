@@ -28,7 +28,7 @@ Tensor dropout(const Tensor& x, double p, const DropoutFuncOptions& options) {
   const Op op("dropout");
   check_probability(p, "p");
   check_floating(x, "the input");
-  if (options.training.rate(p) == 0) return x;
+  if (options.training.dropout_p(p) == 0) return x;
   const Tensor keep = draw_keep_mask(x, p, next_random_stream());
   const double scale = philox::keep_scale(p);
   return record(map<formula::Dropout>(x.dtype(), x, keep, scale), {x}, [=](Backward& back) {
