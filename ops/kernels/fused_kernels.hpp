@@ -3,7 +3,7 @@
 //
 // A backend may decline any one problem: it writes nothing and gives false, and the twin runs. A backward
 // kernel is called only where its forward one accepted, so it cannot decline, and by default it refuses.
-// Gradients are written, not added; a null one is not wanted.
+// Gradients are written, unless the problem asks to add; a null one is not wanted.
 #pragma once
 
 #include "ops/kernels/rows.hpp"

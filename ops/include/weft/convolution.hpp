@@ -24,8 +24,8 @@ struct Conv1dFuncOptions {
 
 template <class Sequences>
 struct Conv1dResult {
-  Sequences output;
-  Tensor history;  ///< the last (K - 1) * dilation steps of input so far, [N, in, steps] or [in, steps]
+  Sequences output;  ///< the block's part of the whole signal's result
+  Tensor history;    ///< the last (K - 1) * dilation steps of input so far, [N, in, steps] or [in, steps]
 };
 
 /// One block of a longer signal, for a `causal` convolution. `history` is what the block before it gave, or

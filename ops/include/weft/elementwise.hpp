@@ -152,6 +152,7 @@ struct NanToNumOptions {
 [[nodiscard]] Tensor to(const Tensor& x, DType dtype);
 [[nodiscard]] Tensor to(const Tensor& x, Device device);
 
+/// The operators are the ops above. `%` is `remainder`, and `&`, `|`, `^` and `~` are the bitwise ops.
 [[nodiscard]] inline Tensor operator+(Operand a, Operand b) { return add(a, b); }
 [[nodiscard]] inline Tensor operator-(Operand a, Operand b) { return sub(a, b); }
 [[nodiscard]] inline Tensor operator*(Operand a, Operand b) { return mul(a, b); }

@@ -1,3 +1,4 @@
+// Softmax, and the norms that need no running statistics.
 #pragma once
 
 #include <weft/packed_sequence.hpp>
@@ -6,6 +7,7 @@
 
 namespace weft {
 
+/// Probabilities that add up to 1 along a dim, or their logarithms, in x's shape.
 [[nodiscard]] Tensor softmax(const Tensor& x, StrictInt dim);
 [[nodiscard]] Tensor log_softmax(const Tensor& x, StrictInt dim);
 
@@ -24,6 +26,7 @@ struct RMSNormFuncOptions {
   std::optional<double> eps{};  ///< defaults to the dtype's machine epsilon
 };
 
+/// Divides by the root mean square over the trailing dims, whose sizes `normalized_shape` gives.
 [[nodiscard]] Tensor rms_norm(const Tensor& x, const Dims& normalized_shape,
                               const RMSNormFuncOptions& options = {});
 

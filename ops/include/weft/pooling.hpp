@@ -16,6 +16,7 @@ struct MaxPool1dFuncOptions {
   bool ceil_mode = false;                ///< keeps a last window that is cut short
 };
 
+/// The largest value in each window of `kernel_size` steps. NaN wins, and the first of any ties.
 [[nodiscard]] Tensor max_pool1d(const Tensor& x, StrictInt kernel_size,
                                 const MaxPool1dFuncOptions& options = {});
 [[nodiscard]] PackedSequence max_pool1d(const PackedSequence& x, StrictInt kernel_size,
@@ -28,6 +29,7 @@ struct AvgPool1dFuncOptions {
   bool count_include_pad = true;         ///< whether those zeros count in the mean
 };
 
+/// The mean of each window of `kernel_size` steps.
 [[nodiscard]] Tensor avg_pool1d(const Tensor& x, StrictInt kernel_size,
                                 const AvgPool1dFuncOptions& options = {});
 [[nodiscard]] PackedSequence avg_pool1d(const PackedSequence& x, StrictInt kernel_size,

@@ -16,6 +16,7 @@ struct BatchNorm1dOptions {
   bool bias = true;                 ///< false leaves the bias out
 };
 
+/// Images take the same options as signals.
 using BatchNorm2dOptions = BatchNorm1dOptions;
 
 /// What `BatchNorm1d` and `BatchNorm2d` share. They normalise each channel by its mean and variance: the

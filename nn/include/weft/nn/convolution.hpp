@@ -15,6 +15,7 @@ struct Conv1dOptions {
   bool causal = false;
 };
 
+/// Convolves signals over time by `conv1d`.
 class Conv1d : public Module {
  public:
   Conv1d(StrictInt in_channels, StrictInt out_channels, StrictInt kernel_size,

@@ -1,3 +1,4 @@
+// The base of layers and models, and how they name their weights.
 #pragma once
 
 #include <weft/dropout.hpp>
@@ -42,6 +43,7 @@ auto call_free_to(const Value& x, Target target) {
 
 namespace weft::nn {
 
+/// Tensors under names such as `rnn.weight_ih_l0`, in the order of `members`.
 using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 
 struct LoadOptions {
@@ -56,8 +58,8 @@ struct LoadOptions {
 
 /// What a load that is not strict passed over.
 struct LoadResult {
-  std::vector<std::string> missing_keys{};
-  std::vector<std::string> unexpected_keys{};
+  std::vector<std::string> missing_keys{};     ///< the model's names that the file lacks
+  std::vector<std::string> unexpected_keys{};  ///< the file's names that the model lacks
 };
 
 /// The base of layers and models. Modules move but do not copy, as a copy would share its parameters.
@@ -75,16 +77,21 @@ class Module {
   /// derived from it.
   virtual void members(Members& /*visit*/) {}
 
-  /// Sets the mode of the whole tree. A module starts out training, but until one of these reaches it, it
+  /// Sets the mode of the whole tree. A module starts out training, but until this or `eval` reaches it, it
   /// refuses to apply dropout or batch statistics while gradients are off.
   void train(TrainingMode mode = true);
+  /// Turns dropout off in the whole tree, and makes batch norms use their running statistics.
   void eval() { train(false); }
+  /// The mode, which converts to `bool`. A layer of your own passes it to `dropout`.
   TrainingMode is_training() const { return state_.mode; }
 
-  /// The whole tree's, frozen ones included, under names such as `rnn.weight_ih_l0`. A tied one comes once.
+  /// The whole tree's parameters, frozen ones included. A tied one comes once.
   /// One that was assigned a tensor without `requires_grad` requires it from here on, unless it was frozen.
   std::vector<Tensor> parameters() const;
+  /// The `parameters()` under their names, such as `rnn.weight_ih_l0`. They are handles to the weights, not
+  /// copies.
   NamedTensors named_parameters() const;
+  /// The whole tree's buffers, such as a batch norm's `running_mean`, under their names.
   NamedTensors named_buffers() const;
 
   /// The number of elements in `parameters()`.
@@ -133,6 +140,7 @@ struct BufferOptions {
 /// What `Module::members` is handed. Undefined tensors, empty optionals and null pointers are skipped.
 class Members {
  public:
+  /// Names a child module, or a parameter.
   void operator()(std::string name, Module& child);
   void operator()(std::string name, const Tensor& parameter);
 
