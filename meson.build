@@ -51,7 +51,7 @@ public_includes = include_directories('engine/include', 'ops/include', 'nn/inclu
 private_includes = [public_includes, include_directories('.')]
 library_args = cpp.get_supported_arguments(host_machine.system() == 'linux' ? '-fno-semantic-interposition' : [],
   '-fno-math-errno', '-Wno-psabi',
-  '-fvisibility-inlines-hidden', '-fno-reorder-blocks-and-partition',  # together they save 7 % of the library
+  '-fvisibility-inlines-hidden', '-fno-reorder-blocks-and-partition',  # together they save 4 % of the library
   '-falign-loops=32',  # a short loop that straddles two cache lines can take twice as long
   '-Wno-pass-failed')  # under a sanitizer, clang cannot vectorize every loop that asks for it
 if host_machine.system() == 'windows' and cpp.get_id() == 'gcc'
@@ -83,9 +83,14 @@ foreach target, target_args : vector_targets
     override_options: ['optimization=2', 'unity_size=100'])  # Meson 1.0 miscounts a last group that is exactly full
 endforeach
 
+# Code that spends its time in other code, such as the gradient check, is optimized for size.
+cold_code = static_library('weft-cold', cold_sources, cpp_args: library_args, include_directories: private_includes,
+  dependencies: [fmt, json, platform], pic: true,
+  override_options: get_option('optimization') == '2' ? ['optimization=s'] : [])
+
 weft_library = library('weft', engine_sources, ops_sources, cpu_sources, nn_sources, system_sources,
   cpp_args: library_args + target_defines, link_args: cpp.get_supported_link_arguments('-Wl,-Bsymbolic-functions'),
-  link_whole: vector_kernels, include_directories: private_includes,
+  link_whole: [vector_kernels, cold_code], include_directories: private_includes,
   dependencies: [fmt, json, highway, openblas, openmp, platform], soversion: soversion, install: true)
 weft = declare_dependency(link_with: weft_library, include_directories: public_includes, dependencies: platform)
 

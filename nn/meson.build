@@ -4,11 +4,7 @@ nn_sources = files(
   'src/decoding/kv_cache.cpp',
   'src/decoding/memory_fingerprint.cpp',
   'src/decoding/sampling.cpp',
-  'src/files/input.cpp',
-  'src/files/loading.cpp',
   'src/files/safetensors.cpp',
-  'src/files/safetensors_header.cpp',
-  'src/files/serialization.cpp',
   'src/files/unfilled.cpp',
   'src/layers/arrangement.cpp',
   'src/layers/attention.cpp',
@@ -23,12 +19,19 @@ nn_sources = files(
   'src/layers/sequential.cpp',
   'src/layers/transformer.cpp',
   'src/module.cpp',
-  'src/module_gradcheck.cpp',
-  'src/module_print.cpp',
   'src/optim/batcher.cpp',
   'src/optim/clip.cpp',
   'src/optim/optimizer.cpp',
   'src/optim/rules.cpp',
   'src/optim/schedule.cpp',
   'src/optim/slips.cpp',
+)
+
+cold_sources += files(
+  'src/files/input.cpp',
+  'src/files/loading.cpp',
+  'src/files/safetensors_header.cpp',
+  'src/files/serialization.cpp',
+  'src/module_gradcheck.cpp',
+  'src/module_print.cpp',
 )

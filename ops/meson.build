@@ -4,13 +4,6 @@ ops_sources = files(
   'src/attention/attention.cpp',
   'src/attention/masks.cpp',
   'src/attention/rotary.cpp',
-  'src/gradcheck/comparison.cpp',
-  'src/gradcheck/differences.cpp',
-  'src/gradcheck/gradcheck.cpp',
-  'src/gradcheck/report.cpp',
-  'src/gradcheck/sandbox.cpp',
-  'src/gradcheck/slope.cpp',
-  'src/gradcheck/subject.cpp',
   'src/linalg/factors.cpp',
   'src/linalg/linalg.cpp',
   'src/nn/convolution.cpp',
@@ -71,6 +64,16 @@ ops_sources = files(
   'src/tensor/subscript.cpp',
   'src/tensor/views.cpp',
   'src/twin.cpp',
+)
+
+cold_sources = files(
+  'src/gradcheck/comparison.cpp',
+  'src/gradcheck/differences.cpp',
+  'src/gradcheck/gradcheck.cpp',
+  'src/gradcheck/report.cpp',
+  'src/gradcheck/sandbox.cpp',
+  'src/gradcheck/slope.cpp',
+  'src/gradcheck/subject.cpp',
 )
 
 cpu_sources = files(
