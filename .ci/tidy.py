@@ -14,6 +14,8 @@ for command in json.loads((build / "compile_commands.json").read_text()):
     # Generated sources include the real ones: in groups, or as kernels for the emulator.
     is_wrapper = "-unity" in source.name or "weft-cuda-emulated" in command["output"]
     if is_wrapper or not source.is_relative_to(build):
+        # clang-tidy refuses a flag that only g++ has.
+        command["command"] = command["command"].replace("-fno-reorder-blocks-and-partition", "")
         commands[source.read_text()] = command
 
 with tempfile.TemporaryDirectory() as folder:
