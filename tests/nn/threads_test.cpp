@@ -5,6 +5,7 @@
 #include <weft/nn/batch_norm.hpp>
 #include <weft/random.hpp>
 #include <weft/reductions.hpp>
+#include <weft/spectra.hpp>
 
 #include "tests/nn/layered_model.hpp"
 #include "tests/support/close.hpp"
@@ -130,6 +131,20 @@ TEST_CASE("threads that draw at once get different random numbers") {
   auto other = std::async(std::launch::async, draw);
   const std::vector<float> own = draw();
   CHECK(own != other.get());
+}
+
+TEST_CASE("threads share the matrices of Fourier transforms, also while they make them") {
+  const auto worst_round_trip = [] {
+    double worst = 0;
+    for (std::int64_t length = 40; length < 80; ++length) {
+      const Tensor x = lgamma(1 + rand({length}));
+      worst = std::max(worst, distance(irfft(rfft(x), {.n = length}), x));
+    }
+    return worst;
+  };
+  auto other = std::async(std::launch::async, worst_round_trip);
+  CHECK(worst_round_trip() < 1e-5);
+  CHECK(other.get() < 1e-5);
 }
 
 TEST_CASE("the same seed and thread count give the same bits") {
