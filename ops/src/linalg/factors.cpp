@@ -42,23 +42,14 @@ class SideBySide {
     }
     order_.push_back(batch);
     shared.push_back(batch + 1);
-    joined_ = {without_last_two(a.shape()).numel(), sides[-2], 1};
-    for (const std::int64_t dim : shared) {
-      order_.push_back(dim);
-      joined_[2] *= sides[dim];
-    }
+    joined_ = {without_last_two(a.shape()).numel(), sides[-2], sizes_at(sides, shared).numel()};
+    for (const std::int64_t dim : shared) order_.push_back(dim);
   }
 
   Tensor join(const Tensor& b) const { return reshape(permute(expand(b, sides_), order_), joined_); }
 
   Tensor part(const Tensor& joined) const {
-    Shape permuted;
-    Dims inverse = order_;
-    for (const std::int64_t dim : order_) {
-      inverse[dim] = permuted.size();
-      permuted.push_back(sides_[dim]);
-    }
-    return contiguous(permute(reshape(joined, permuted), inverse));
+    return contiguous(permute(reshape(joined, sizes_at(sides_, order_)), inverse_order(order_)));
   }
 
  private:

@@ -13,12 +13,6 @@ using namespace detail;
 
 namespace {
 
-Shape sizes_at(const Shape& shape, const Dims& dims) {
-  Shape sizes;
-  for (const std::int64_t dim : dims) sizes.push_back(shape[dim]);
-  return sizes;
-}
-
 Tensor as_rows(const Tensor& x) { return reshape(x, {without_dim(x.shape(), -1).numel(), x.shape().back()}); }
 
 // [..., K] @ [K, N], as one product.
@@ -151,9 +145,7 @@ Tensor times_broadcast(Tensor a, Tensor b, const Shape& batch) {
     result = times_batch(reshape(permute(a, order), {count(shared), count(rows), depth}), b);
   }
 
-  Dims inverse = order;
-  for (std::int64_t place = 0; place < order.size(); ++place) inverse[order[place]] = place;
-  return contiguous(permute(reshape(result, sizes_at(shape, order)), inverse));
+  return contiguous(permute(reshape(result, sizes_at(shape, order)), inverse_order(order)));
 }
 
 // The same a times each of a batch. Both ways keep b's first dim first, where `scan` can trace it.

@@ -22,4 +22,17 @@ inline Shape followed_by(Shape shape, std::initializer_list<std::int64_t> sizes)
   return shape;
 }
 
+inline Shape sizes_at(const Shape& shape, const Dims& dims) {
+  Shape sizes;
+  for (const std::int64_t dim : dims) sizes.push_back(shape[dim]);
+  return sizes;
+}
+
+// The order that undoes a `permute` by these wrapped dims.
+inline Dims inverse_order(const Dims& order) {
+  Dims inverse = order;
+  for (std::int64_t place = 0; place < order.size(); ++place) inverse[order[place]] = place;
+  return inverse;
+}
+
 }  // namespace weft::detail
