@@ -1,6 +1,7 @@
 #include <weft/weft.hpp>
 
 #include "ops/src/twin.hpp"
+#include "tests/nn/same_gradients.hpp"
 #include "tests/support/sequences.hpp"
 
 using namespace weft;
@@ -27,21 +28,6 @@ Tensor by_definition(const Tensor& x, const Tensor& weight, const Tensor& bias,
     }
   }
   return total;
-}
-
-Tensor variable(const Shape& shape, DType dtype = DType::float32) {
-  return randn(shape, {.dtype = dtype, .requires_grad = true});
-}
-
-void check_same_with_gradients(const Tensor& actual, const Tensor& expected,
-                               const std::vector<Tensor>& inputs) {
-  REQUIRE(actual.shape() == expected.shape());
-  const double tolerance = 10 * rounding(actual.dtype());
-  CHECK(distance(actual, expected) < tolerance);
-  const Tensor weights = randn_like(expected) / std::sqrt(expected.numel());
-  const auto ours = grad(actual, inputs, {.grad_outputs = {weights}});
-  const auto theirs = grad(expected, inputs, {.grad_outputs = {weights}});
-  for (std::size_t i = 0; i < inputs.size(); ++i) CHECK(distance(ours[i], theirs[i]) < tolerance);
 }
 
 Dims pair_between(std::int64_t low, std::int64_t high) { return {between(low, high), between(low, high)}; }
