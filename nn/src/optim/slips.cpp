@@ -81,8 +81,8 @@ void SlipFinder::check_before_step(std::span<const ParameterGroup> groups) const
   const bool has_never_trained = !has_any_gradient && !has_had_gradient_ && has_missed_a_pass_;
   check(!has_never_trained || !is_all_frozen,
         "expected a parameter to train, but all of this optimizer's are frozen, and backward has reached "
-        "only tensors "
-        "that no optimizer holds; name those in their model's members(), or give them to the optimizer");
+        "only tensors that no optimizer holds; name those in their model's members(), or give them to the "
+        "optimizer");
   check(!has_never_trained || !has_idle_parameter,
         "expected gradients for this optimizer's parameters, but backward has reached only tensors that no "
         "optimizer holds; make the optimizer from the parameters() of the model that computes the loss");
